@@ -1,0 +1,45 @@
+"""The only code that knows a file format."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from gpuconv.errors import ModelError
+from gpuconv.ir.graph import Graph
+from gpuconv.options import Interface
+
+# Files that are often mistaken for a model, by how they begin.
+_LOOKALIKES = {
+    b"version https://git-lfs": "is a Git LFS pointer, not the model; run `git lfs pull` to fetch it",
+    b"<!doctype html": "is a web page, not a model; download the raw file instead",
+    b"<html": "is a web page, not a model; download the raw file instead",
+    b"pk\x03\x04": "is a zip archive, such as a PyTorch or Keras checkpoint; export the model to ONNX first",
+    b"\x89hdf": "is an HDF5 file, such as a Keras checkpoint; export the model to ONNX first",
+    b"\x80\x02": "is a pickle, such as a PyTorch checkpoint; export the model with torch.onnx.export first",
+    b"\x1f\x8b": "is compressed with gzip; unpack it first",
+}
+
+
+def import_model(model: Any, interface: Interface) -> Graph:
+    """Read a model, given as a path or an `onnx.ModelProto`."""
+    from gpuconv.importers.onnx import import_onnx
+
+    if isinstance(model, str | os.PathLike):
+        model = Path(model)
+        _check_file(model)
+    return import_onnx(model, interface)
+
+
+def _check_file(path: Path) -> None:
+    try:
+        with path.open("rb") as file:
+            start = file.read(256)
+    except FileNotFoundError:
+        raise ModelError(f"{path} does not exist; check the path") from None
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}; give the path of a model file") from None
+    if not start:
+        raise ModelError(f"{path} is empty; export or download it again")
+    for prefix, what in _LOOKALIKES.items():
+        if start.lstrip().lower().startswith(prefix):
+            raise ModelError(f"{path} {what}")

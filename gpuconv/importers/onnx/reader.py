@@ -1,0 +1,86 @@
+"""Reads an ONNX file and its tensors."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from gpuconv.errors import ModelError, UnsupportedError
+from gpuconv.importers.interface import Declared
+from gpuconv.ir.dtypes import DType
+
+
+def read_model(model: Any) -> onnx.ModelProto:
+    """Parse by content: `onnx.load` trusts the extension, and accepts files that hold no model."""
+    name = str(model) if isinstance(model, Path) else "the model"
+    if isinstance(model, Path):
+        try:
+            model = onnx.ModelProto.FromString(model.read_bytes())
+        except DecodeError:
+            raise ModelError(f"{name} is cut short or is not an ONNX model; export or download it again") from None
+    if not isinstance(model, onnx.ModelProto):
+        raise ModelError(f"a model is a path or an onnx.ModelProto, not {type(model).__name__}")
+    if not model.graph.output or not model.opset_import:
+        raise ModelError(f"{name} is cut short or is not an ONNX model: it has no outputs or no opset; export it again")
+    return model
+
+
+def element_type(code: int) -> DType:
+    """The numpy type for a `TensorProto.DataType`."""
+    if code not in onnx.helper.get_all_tensor_dtypes():
+        raise ModelError(f"{code} is not an ONNX element type")
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    if dtype.kind not in "biuf" or dtype.isbuiltin != 1:
+        raise UnsupportedError(f"tensors of type {onnx.TensorProto.DataType.Name(code).lower()} are not supported")
+    return dtype
+
+
+def declared_input(info: onnx.ValueInfoProto) -> Declared:
+    if not info.type.HasField("tensor_type"):
+        raise UnsupportedError(f"input {info.name!r} is not a tensor; export the model with tensor inputs")
+    tensor = info.type.tensor_type
+    shape = tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return Declared(info.name, element_type(tensor.elem_type), shape)
+
+
+def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    return dim.dim_param if any(letter.isalpha() for letter in dim.dim_param) else None
+
+
+def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> np.ndarray:
+    """`folder` is where the model lies; external data must lie there too."""
+    dtype = element_type(tensor.data_type)
+    try:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            return _map_external(tensor, dtype, folder)
+        return onnx.numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, OverflowError):
+        raise ModelError(f"the data of tensor {tensor.name!r} does not fill its shape {list(tensor.dims)}") from None
+
+
+def _map_external(tensor: onnx.TensorProto, dtype: DType, folder: Path | None) -> np.ndarray:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = Path(entries.get("location", ""))
+    if folder is None:
+        raise ModelError(f"tensor {tensor.name!r} is stored in {location}; pass the model's path instead of the proto")
+    path = folder / location
+    if location.anchor or ".." in location.parts or not _belongs_to(path, folder):
+        raise ModelError(f"tensor {tensor.name!r} is stored in {location}, outside the model's folder; move it there")
+    if 0 in tensor.dims:
+        return np.empty(tuple(tensor.dims), dtype)
+    try:
+        mapped = np.memmap(path, dtype, "r", int(entries.get("offset", 0)), tuple(tensor.dims) or (1,))
+    except OSError as error:
+        raise ModelError(f"cannot read the model's weights from {path}: {error.strerror}") from None
+    return np.asarray(mapped).reshape(tuple(tensor.dims))
+
+
+def _belongs_to(path: Path, folder: Path) -> bool:
+    """A link may not lead out of the folder, except from a Hugging Face snapshot to that repository's blobs."""
+    real, home = path.resolve(), folder.resolve()
+    stores = [parent.parent / "blobs" for parent in home.parents if parent.name == "snapshots"]
+    return any(real.is_relative_to(root) for root in [home, *stores])

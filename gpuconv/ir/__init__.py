@@ -1,0 +1,1 @@
+"""The intermediate representation: a typed, immutable graph whose nodes are index functions."""

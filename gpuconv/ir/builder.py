@@ -1,0 +1,218 @@
+"""The tensor-level API that operators are written in.
+
+Small tensors that depend only on constants and sizes are evaluated as they are built, so an exporter's
+Shape, Gather and Concat chains become plain dimensions and never reach a kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuconv.errors import InputError, ModelError, UnsupportedError
+from gpuconv.ir import index as ix
+from gpuconv.ir.dtypes import BOOL, INT64, DType
+from gpuconv.ir.expr import Const, Expr, as_index, check, choose, const, index_value, less
+from gpuconv.ir.graph import Graph, Guard, ancestors
+from gpuconv.ir.index import Index, Poly, Symbol
+from gpuconv.ir.interpreter import evaluate
+from gpuconv.ir.nodes import Constant, Input, Map, Node, Operand, Reduce, neutral
+from gpuconv.ir.ops import Arithmetic
+from gpuconv.ir.shape import Shape, describe, max_elements
+
+MAX_ELEMENTS = (1 << 31) - 1  # kernels index with 32-bit integers
+_EAGER_ELEMENTS = 64
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.source = ""  # the model's node that is being imported
+        self._inputs: list[Input] = []
+        self._guards: dict[Index, Guard] = {}
+
+    def finish(self, outputs: Mapping[str, Value]) -> Graph:
+        symbols = (symbol for node in self._inputs for dim in node.shape for symbol in ix.symbols(dim))
+        return Graph(
+            inputs=tuple(self._inputs),
+            outputs={name: value.node for name, value in outputs.items()},
+            symbols=tuple[Symbol, ...](dict.fromkeys(symbols)),
+            guards=tuple(self._guards.values()),
+        )
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return (self.source,) if self.source else ()
+
+    def input(self, name: str, shape: Sequence[Index], dtype: DType) -> Value:
+        self._inputs.append(Input(name=name, dims=tuple(shape), element=dtype))
+        return self.add(self._inputs[-1])
+
+    def constant(self, data: Any, dtype: DType | None = None) -> Value:
+        return Value(self, Constant(data=np.asarray(data, dtype), sources=self.sources))
+
+    def full(self, shape: Sequence[Index], value: Any, dtype: DType) -> Value:
+        return self.map(shape, lambda *_: index_value(value, dtype) if isinstance(value, Poly) else const(value, dtype))
+
+    def sizes(self, values: Sequence[Index]) -> Value:
+        """A vector of int64 that holds dimensions."""
+        return Value(self, _tabulate([index_value(value, INT64) for value in values], (len(values),), INT64))
+
+    def map(self, shape: Sequence[Index], element: Callable[..., Expr]) -> Value:
+        """The tensor whose element at each position is `element(*position)`."""
+        return self.add(Map.of(Operand.trace(shape, element), self.sources))
+
+    def reduce(self, op: str, shape: Sequence[Index], extents: Sequence[Index], element: Callable[..., Expr]) -> Value:
+        """Combine `element(*position, *inner)` over all `inner` in `extents`, with add, mul, min or max."""
+        operand = Operand.trace((*shape, *extents), element)
+        if 0 in extents:
+            return self.full(shape, neutral(op, operand.body.dtype).value, operand.body.dtype)
+        if ix.product(extents) == 1:
+            return self.map(shape, lambda *position: operand.at([*position, *[0] * len(extents)]))
+        if operand.body.dtype == BOOL:
+            op = {"add": "max", "mul": "min"}.get(op, op)
+        return self.add(Reduce(operands=(operand,), op=op, count=len(extents), sources=self.sources))
+
+    def add(self, node: Node) -> Value:
+        """Take in a node, evaluating it now if it is shape arithmetic."""
+        for dim in node.shape:
+            self.require_at_most(0, dim, f"a dimension of {describe(node.shape)} is negative")
+        if max_elements(node.shape) > MAX_ELEMENTS:
+            raise UnsupportedError(f"a tensor of shape {describe(node.shape)} has more than {MAX_ELEMENTS:,} elements")
+        if 0 in node.shape and node.operands:
+            return Value(self, Map.of(Operand(node.shape, const(0, node.dtype)), self.sources))
+        return Value(self, _evaluate_small(node) or node)
+
+    def require_equal(self, a: Index, b: Index, message: str) -> Index:
+        """Insist that two sizes agree, now or else at each run, and return the simpler one."""
+        gap = a - b
+        if ix.low(gap) > 0 or ix.high(gap) < 0:
+            raise ModelError(message)
+        if gap != 0:
+            self._guards.setdefault(gap, Guard(gap, f"{self.source}: {message}" if self.source else message))
+        return min(a, b, key=lambda size: (isinstance(size, Poly), len(str(size))))
+
+    def require_at_most(self, a: Index, b: Index, message: str) -> None:
+        self.require_equal(ix.maximum(a - b, 0), 0, message)
+
+    def check(self, condition: Expr, value: Expr, message: str) -> Expr:
+        """`value`, in a run that fails with the message wherever the condition does not hold."""
+        return check(condition, value, f"{self.source}: {message}" if self.source else message)
+
+    def broadcast_shapes(self, *shapes: Shape) -> Shape:
+        result: list[Index] = [1] * max(map(len, shapes))
+        for shape in shapes:
+            for axis, dim in enumerate(shape, len(result) - len(shape)):
+                if result[axis] == 1:
+                    result[axis] = dim
+                elif dim not in (1, result[axis]):
+                    message = f"shapes {' and '.join(map(describe, shapes))} do not broadcast"
+                    result[axis] = self.require_equal(result[axis], dim, message)
+        return tuple(result)
+
+
+class Value(Arithmetic):
+    """A tensor under construction. Operators broadcast as numpy's do, and `value[i, j]` is one element."""
+
+    def __init__(self, builder: Builder, node: Node) -> None:
+        self.builder, self.node = builder, node
+        self.shape, self.dtype, self.rank = node.shape, node.dtype, len(node.shape)
+
+    @classmethod
+    def apply(cls, name: str, *args: Any, dtype: DType | None = None) -> Value:
+        return pointwise(lambda *elements: Expr.apply(name, *elements, dtype=dtype), *args)
+
+    def __getitem__(self, position: Index | Sequence[Index]) -> Expr:
+        position = [position] if isinstance(position, int | Poly) else position
+        if isinstance(self.node, Map) and not self.node.inputs and self.node.body.depth < 16:
+            return self.node.operands[0].at(position)
+        return self.node.at(position)
+
+    def broadcast_at(self, position: Sequence[Index]) -> Expr:
+        """The element that lands at a position of a larger shape."""
+        return self[position[len(position) - self.rank :]]
+
+    def read(self) -> Operand:
+        return Operand.trace(self.shape, lambda *position: self[position])
+
+    @property
+    def is_constant(self) -> bool:
+        return not any(
+            isinstance(node, Input) or any(o.body.symbols or ix.symbols(sum(o.shape)) for o in node.operands)
+            for node in ancestors([self.node])
+        )
+
+    def array(self, what: str) -> np.ndarray:
+        """The data, which must be known at conversion."""
+        if not self.is_constant:
+            raise UnsupportedError(f"{what} must be known at conversion{self._how_to_fix()}")
+        return evaluate(self.node)
+
+    def indices(self, what: str) -> list[Index]:
+        """The elements as whole numbers, which may depend on symbolic dimensions but not on data."""
+        if self.is_constant:
+            return [int(x) for x in evaluate(self.node).ravel()]
+        if isinstance(self.node, Map) and not self.node.inputs:
+            shape = [ix.fixed(dim, f"the length of {what}") for dim in self.shape]
+            found = [as_index(self.node.operands[0].at(position)) for position in np.ndindex(*shape)]
+            if None not in found:
+                return [index for index in found if index is not None]
+        raise UnsupportedError(f"{what} must follow from constants and input shapes{self._how_to_fix()}")
+
+    def _how_to_fix(self) -> str:
+        names = [node.name for node in ancestors([self.node]) if isinstance(node, Input)]
+        if names:
+            return f", but it depends on the data in {names[0]!r}; if that never changes, give --fix {names[0]}=VALUE"
+        return "; give the symbolic dimensions fixed sizes with --shape or --dim"
+
+    def __repr__(self) -> str:
+        return repr(self.node)
+
+
+def pointwise(function: Callable[..., Expr], *args: Any) -> Value:
+    """Apply a function of scalar expressions to broadcast tensors. Other arguments pass through."""
+    tensors = [arg for arg in args if isinstance(arg, Value)]
+    builder = tensors[0].builder
+    shape = builder.broadcast_shapes(*(tensor.shape for tensor in tensors))
+    return builder.map(shape, lambda *i: function(*(a.broadcast_at(i) if isinstance(a, Value) else a for a in args)))
+
+
+def _evaluate_small(node: Node) -> Node | None:
+    """The node as a table of constants or sizes, if it is small and needs no data."""
+    if not node.operands or any(
+        ix.symbols(sum(o.shape)) or max_elements(o.shape) > _EAGER_ELEMENTS for o in node.operands
+    ):
+        return None
+    tables = [source for source in node.inputs if not isinstance(source, Constant)]
+    if not tables and not any(operand.body.symbols for operand in node.operands):
+        try:
+            return Constant(data=np.array(evaluate(node)), sources=node.sources)
+        except InputError as error:
+            raise ModelError(str(error)) from None
+    if tables or not isinstance(node, Map | Reduce):
+        return None
+    shape = tuple(map(ix.high, node.shape))
+    elements = []
+    for position in np.ndindex(*shape):
+        inner = np.ndindex(*map(ix.high, node.extents)) if isinstance(node, Reduce) else [()]
+        total, *rest = (node.operands[0].at((*position, *offset)) for offset in inner)
+        for part in rest:
+            assert isinstance(node, Reduce)
+            total = Expr.apply(node.op, total, part)
+        elements.append(total)
+    return None if any(element.loads for element in elements) else _tabulate(elements, shape, node.dtype)
+
+
+def _tabulate(elements: Sequence[Expr], shape: tuple[int, ...], dtype: DType) -> Node:
+    values = [element.value for element in elements if isinstance(element, Const)]
+    if len(values) == len(elements):
+        return Constant(data=np.array(values, dtype).reshape(shape))
+
+    def pick(index: Index, start: int, stop: int) -> Expr:
+        middle = (start + stop) // 2
+        if middle == start:
+            return elements[start]
+        return choose(less(index, middle), pick(index, start, middle), pick(index, middle, stop))
+
+    return Map.of(Operand.trace([len(elements)], lambda i: pick(i, 0, len(elements))).reshape(shape))

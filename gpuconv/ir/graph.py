@@ -1,0 +1,106 @@
+"""A whole model: its interface, and the nodes that its outputs depend on."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpuconv.ir.expr import Expr, Load, transform
+from gpuconv.ir.index import Index, Symbol
+from gpuconv.ir.nodes import Input, Node, Operand
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A fact about sizes that could not be proved, checked before each run: `zero` must be 0."""
+
+    zero: Index
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    inputs: tuple[Input, ...]
+    outputs: Mapping[str, Node]
+    symbols: tuple[Symbol, ...] = ()
+    guards: tuple[Guard, ...] = ()
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """Producers before consumers. What no output needs is not here, so there is never dead code."""
+        return ancestors(self.outputs.values())
+
+    @cached_property
+    def uses(self) -> Counter[Node]:
+        """How many nodes and outputs read each node."""
+        return Counter([*(source for node in self.nodes for source in node.inputs), *self.outputs.values()])
+
+    def rewrite(self, rule: Callable[[Node, Counter[Node]], Node | None]) -> Graph:
+        """Offer each node to `rule`, producers first, with the use counts. Returns self if nothing changed."""
+        uses = Counter(self.uses)
+        replaced: dict[Node, Node] = {}
+        for old in self.nodes:
+            node = with_inputs(old, replaced)
+            uses[node] = self.uses[old]
+            new = rule(node, uses) or node
+            if new is not node:
+                assert new.shape == old.shape, f"{rule} turned {old} into {new}"
+                uses[new] += self.uses[old]
+            if new is not old:
+                replaced[old] = new
+        if not replaced:
+            return self
+        return dataclasses.replace(
+            self,
+            inputs=tuple(new if isinstance(new := replaced.get(old), Input) else old for old in self.inputs),
+            outputs={name: replaced.get(node, node) for name, node in self.outputs.items()},
+        )
+
+
+def ancestors(roots: Iterable[Node], known: Mapping[Node, object] | None = None) -> list[Node]:
+    """The roots and all they depend on, short of `known`, depth first. Not recursive: graphs can be deep."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        node, ready = pending.pop()
+        if ready:
+            order.append(node)
+        elif node not in seen and not (known and node in known):
+            seen.add(node)
+            pending.append((node, True))
+            pending += [(source, False) for source in reversed(node.inputs)]
+    return order
+
+
+def with_loads(node: Node, rule: Callable[[Load], Expr | None], sources: Iterable[str] = ()) -> Node:
+    """A copy of the node with some loads replaced, which also answers for `sources`."""
+
+    def on_part(part: Expr) -> Expr | None:
+        return rule(part) if isinstance(part, Load) else None
+
+    operands = tuple(Operand(operand.shape, transform(operand.body, rule=on_part)) for operand in node.operands)
+    return dataclasses.replace(node, operands=operands, sources=merge_sources(sources, node.sources))
+
+
+def with_inputs(node: Node, replaced: Mapping[Node, Node]) -> Node:
+    if not any(source in replaced for source in node.inputs):
+        return node
+    return with_loads(node, lambda load: replaced[load.node].at(load.indices) if load.node in replaced else None)
+
+
+def inline(node: Node, maps: Iterable[Node]) -> Node:
+    """A copy of the node that computes the given Maps itself instead of reading them."""
+    chosen = dict.fromkeys(maps)
+    return with_loads(
+        node,
+        lambda load: load.node.operands[0].at(load.indices) if load.node in chosen else None,
+        [name for source in chosen for name in source.sources],
+    )
+
+
+def merge_sources(*groups: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for group in groups for name in group))

@@ -1,0 +1,272 @@
+"""The nodes of a graph. Each is one tensor, computed from operands that are index functions of earlier ones.
+
+`Map` and `Reduce` are all that a target must have. The heavy nodes exist so that a target can do better,
+and each has an `expand()` into simpler nodes, which is its definition.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from gpuconv.ir import ops
+from gpuconv.ir.dtypes import DType, extremes
+from gpuconv.ir.expr import Const, Expr, Load, Param, const, replace, transform
+from gpuconv.ir.index import Index, product
+from gpuconv.ir.shape import Shape, axes, axis_vars, flatten, unflatten
+
+_serials = itertools.count()
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor that is not stored: an expression in the axis variables of its shape."""
+
+    shape: Shape
+    body: Expr
+
+    @staticmethod
+    def trace(shape: Sequence[Index], element: Callable[..., Expr]) -> Operand:
+        return Operand(tuple(shape), element(*axes(shape)))
+
+    def at(self, position: Sequence[Index]) -> Expr:
+        pairs = zip(axis_vars(self.shape), position, strict=True)
+        return transform(self.body, {var: index for var, index in pairs if var.index != index})
+
+    def reshape(self, shape: Sequence[Index]) -> Operand:
+        return Operand.trace(shape, lambda *i: self.at(unflatten(flatten(i, shape), self.shape)))
+
+    def transpose(self, order: Sequence[int]) -> Operand:
+        order = list(order)
+        return Operand.trace(
+            [self.shape[axis] for axis in order], lambda *i: self.at([i[order.index(a)] for a in range(len(i))])
+        )
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return tuple(dict.fromkeys(load.node for load in self.body.loads))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Node:
+    operands: tuple[Operand, ...] = ()
+    sources: tuple[str, ...] = ()  # the model's own nodes that this one computes
+    serial: int = field(default_factory=lambda: next(_serials), init=False)
+
+    @property
+    def shape(self) -> Shape:
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> DType:
+        return self.operands[-1].body.dtype
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__.lower()
+
+    @cached_property
+    def inputs(self) -> tuple[Node, ...]:
+        return tuple(dict.fromkeys(node for operand in self.operands for node in operand.inputs))
+
+    def at(self, position: Sequence[Index]) -> Expr:
+        return Load(self, tuple(0 if extent == 1 else i for i, extent in zip(position, self.shape, strict=True)))
+
+    def read(self) -> Operand:
+        """The whole tensor as an operand."""
+        return Operand(self.shape, self.at(axes(self.shape)))
+
+    def expand(self) -> Node:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.dtype}{list(self.shape)} {', '.join(self.sources[-2:])}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Input(Node):
+    name: str
+    dims: Shape
+    element: DType
+
+    @property
+    def shape(self) -> Shape:
+        return self.dims
+
+    @property
+    def dtype(self) -> DType:
+        return self.element
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Constant(Node):
+    data: np.ndarray
+
+    @property
+    def shape(self) -> Shape:
+        return self.data.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.data.dtype
+
+    def at(self, position: Sequence[Index]) -> Expr:
+        load = super().at(position)
+        known = tuple(i for i, n in zip(load.indices, self.data.shape) if isinstance(i, int) and 0 <= i < n)
+        return const(self.data[known], self.dtype) if len(known) == self.data.ndim else load
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Map(Node):
+    """Its one operand, stored."""
+
+    @staticmethod
+    def of(operand: Operand, sources: tuple[str, ...] = ()) -> Map:
+        return Map(operands=(operand,), sources=sources)
+
+    @property
+    def shape(self) -> Shape:
+        return self.operands[0].shape
+
+    @property
+    def body(self) -> Expr:
+        return self.operands[0].body
+
+
+def neutral(op: str, dtype: DType) -> Const:
+    """The result of reducing no elements."""
+    least, most = extremes(dtype)
+    return const({"add": 0, "mul": 1, "min": most, "max": least}[op], dtype)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Reduce(Node):
+    """Combines the last `count` axes of its operand with add, mul, min or max."""
+
+    op: str
+    count: int
+
+    @property
+    def shape(self) -> Shape:
+        return self.operands[0].shape[: -self.count]
+
+    @property
+    def extents(self) -> Shape:
+        return self.operands[0].shape[-self.count :]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Rows(Node):
+    """Several reductions over the last axis, then a result for each element: softmax, layer norm and their kin.
+
+    All operands have one shape. Operand n is reduced with `ops[n]`, and later operands see that as `Param(n)`.
+    The last operand is the result.
+    """
+
+    ops: tuple[str, ...]
+
+    @staticmethod
+    def softmax(x: Operand, sources: tuple[str, ...] = ()) -> Rows:
+        weight = ops.exp(x.body - Param(0, x.body.dtype))
+        bodies = x.body, weight, weight / Param(1, x.body.dtype)
+        return Rows(operands=tuple(Operand(x.shape, body) for body in bodies), ops=("max", "add"), sources=sources)
+
+    @property
+    def shape(self) -> Shape:
+        return self.operands[0].shape
+
+    @property
+    def is_softmax(self) -> bool:
+        return self.ops == ("max", "add") and self.operands == Rows.softmax(self.operands[0]).operands
+
+    @property
+    def kind(self) -> str:
+        return "softmax" if self.is_softmax else "layer_norm" if self.ops == ("add", "add") else "rows"
+
+    def expand(self) -> Node:
+        known: dict[Expr, Expr] = {}
+        for number, (op, operand) in enumerate(zip(self.ops, self.operands)):
+            summand = Operand(self.shape, replace(operand.body, known))
+            total = Reduce(operands=(summand,), op=op, count=1, sources=self.sources)
+            known[Param(number, total.dtype)] = total.at(axes(self.shape)[:-1])
+        return Map.of(Operand(self.shape, replace(self.operands[-1].body, known)), self.sources)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MatMul(Node):
+    """[*batch, M, K] times [*batch, K, N]. Transposing and broadcasting are part of the operands."""
+
+    @property
+    def shape(self) -> Shape:
+        a, b = self.operands
+        return (*a.shape[:-1], b.shape[-1])
+
+    @property
+    def depth(self) -> Index:
+        return self.operands[0].shape[-1]
+
+    def expand(self) -> Node:
+        a, b = self.operands
+        *batch, m, n, k = axes((*self.shape, self.depth))
+        products = Operand((*self.shape, self.depth), a.at([*batch, m, k]) * b.at([*batch, k, n]))
+        return Reduce(operands=(products,), op="add", count=1, sources=self.sources)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Conv(Node):
+    """An image [N, *space, C], already padded, under filters [*window, C / groups, F], giving [N, *space, F]."""
+
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    groups: int
+
+    @property
+    def shape(self) -> Shape:
+        image, filters = self.operands
+        sizes = zip(image.shape[1:-1], filters.shape, self.strides, self.dilations)
+        space = ((size - (window - 1) * dilation - 1) // stride + 1 for size, window, stride, dilation in sizes)
+        return (image.shape[0], *space, filters.shape[-1])
+
+    def pixel(self, place: Sequence[Index], tap: Sequence[Index], group: Index) -> Expr:
+        """What the output at `place` (N, *space) reads for `tap` (*window, channel within the group)."""
+        image, filters = self.operands
+        space = (o * s + t * d for o, t, s, d in zip(place[1:], tap, self.strides, self.dilations))
+        return image.at([place[0], *space, group * filters.shape[-2] + tap[-1]])
+
+    def expand(self) -> Node:
+        """One matrix product for each group, whose left operand reads the windows in place."""
+        filters = self.operands[1]
+        places, taps, width = self.shape[:-1], filters.shape[:-1], filters.shape[-1] // self.groups
+        a = Operand.trace(
+            (self.groups, product(places), product(taps)),
+            lambda g, m, k: self.pixel(unflatten(m, places), unflatten(k, taps), g),
+        )
+        b = Operand.trace(
+            (self.groups, product(taps), width), lambda g, k, n: filters.at([*unflatten(k, taps), g * width + n])
+        )
+        result = MatMul(operands=(a, b), sources=self.sources)
+        return Map.of(result.read().transpose([1, 0, 2]).reshape(self.shape))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Attention(Node):
+    """softmax(score(Q Kᵀ)) V, without storing the scores.
+
+    The operands are Q [*batch, M, D], K [*batch, N, D], the score [*batch, M, N], in which `Param(0)` is the
+    plain product (so it holds any scale and mask), and V [*batch, N, E].
+    """
+
+    @property
+    def shape(self) -> Shape:
+        return (*self.operands[0].shape[:-1], self.operands[3].shape[-1])
+
+    def expand(self) -> Node:
+        q, k, score, v = self.operands
+        rank = len(k.shape)
+        products = MatMul(operands=(q, k.transpose([*range(rank - 2), rank - 1, rank - 2])), sources=self.sources)
+        scores = Operand(score.shape, replace(score.body, {Param(0, self.dtype): products.read().body}))
+        return MatMul(operands=(Rows.softmax(scores, self.sources).read(), v), sources=self.sources)

@@ -1,0 +1,47 @@
+"""A graph as readable text."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable
+
+from gpuconv.ir.expr import Expr, show, walk
+from gpuconv.ir.graph import Graph
+from gpuconv.ir.nodes import Constant, Input, Node
+from gpuconv.ir.shape import describe
+
+_COMMON_FIELDS = {field.name for field in dataclasses.fields(Node)}
+
+
+def format_graph(graph: Graph) -> str:
+    names: dict[Node, str] = {}
+    lines = [f"symbol {s.name} in {s.minimum}..{s.maximum} step {s.step}" for s in graph.symbols]
+    lines += [f"guard {guard.zero} == 0  # {guard.message}" for guard in graph.guards]
+    for node in dict.fromkeys([*graph.inputs, *graph.nodes]):
+        names[node] = f"%{len(names)}"
+        lines.append(f"{names[node]}: {node.dtype}{describe(node.shape)} = {format_node(node, names.__getitem__)}")
+    lines += [f"output {name!r} = {names[node]}" for name, node in graph.outputs.items()]
+    return "\n".join(lines) + "\n"
+
+
+def format_node(node: Node, name_of: Callable[[Node], str]) -> str:
+    if isinstance(node, Input):
+        return f"input {node.name!r}"
+    text = node.kind
+    if isinstance(node, Constant):
+        text += f" {node.data.tolist()}" if node.data.size <= 4 else ""
+    else:
+        extra = (field.name for field in dataclasses.fields(node) if field.name not in _COMMON_FIELDS)
+        text += "".join(f" {name}={getattr(node, name)}" for name in extra)
+    text += f"  # {', '.join(node.sources)}" if node.sources else ""
+    for operand in node.operands:
+        text += f"\n    {describe(operand.shape)} -> {format_expr(operand.body, name_of)}"
+    return text
+
+
+def format_expr(x: Expr, name_of: Callable[[Node], str]) -> str:
+    """Parts that are used more than once get a name, so the text grows in step with the expression."""
+    parts = list(walk(x))
+    counts = Counter(child for part in parts for child in part.children)
+    shared = sorted((part for part in parts if part.args and counts[part] > 1), key=lambda part: part.depth)
+    names = {part: f"t{number}" for number, part in enumerate(shared)}
+    return "".join(f"{names[part]} = {show(part, name_of, names)}; " for part in shared) + show(x, name_of, names)

@@ -1,0 +1,129 @@
+"""Operators that only move elements. They are index expressions, so they fuse into their readers."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from gpuconv.errors import ModelError
+from gpuconv.ir import index as ix
+from gpuconv.ir import ops
+from gpuconv.ir.builder import Value
+from gpuconv.ir.dtypes import Scalar
+from gpuconv.ir.expr import Expr, all_of, choose, const, index_value, less, lookup, within
+from gpuconv.ir.index import Index
+from gpuconv.ir.shape import describe, flatten, unflatten
+
+
+def axis_index(axis: int, rank: int) -> int:
+    """An axis counted from the front."""
+    if not -rank <= axis < rank:
+        raise ModelError(f"axis {axis} is out of range for a tensor of rank {rank}")
+    return axis % rank
+
+
+def reshape(x: Value, shape: Sequence[Index]) -> Value:
+    """One dimension may be -1, which takes what is left."""
+    message = f"cannot reshape {describe(x.shape)} to {describe(shape)}"
+    total, given = ix.product(x.shape), ix.product(dim for dim in shape if dim != -1)
+    if list(shape).count(-1) > (given != 0):
+        raise ModelError(message)
+    sizes = tuple(total // given if dim == -1 else dim for dim in shape)
+    x.builder.require_equal(total, ix.product(sizes), message)
+    if sizes == x.shape:
+        return x
+    if total == 0:
+        return x.builder.full(sizes, 0, x.dtype)
+    # Leading axes that stay as they are need no arithmetic.
+    same = next((n for n, (old, new) in enumerate(zip(x.shape, sizes)) if old != new), min(x.rank, len(sizes)))
+    return x.builder.map(sizes, lambda *i: x[*i[:same], *unflatten(flatten(i[same:], sizes[same:]), x.shape[same:])])
+
+
+def transpose(x: Value, order: Sequence[int]) -> Value:
+    order = [axis_index(axis, x.rank) for axis in order]
+    if sorted(order) != list(range(x.rank)):
+        raise ModelError(f"{order} is not an order of {x.rank} axes")
+    if order == sorted(order):
+        return x
+    return x.builder.map([x.shape[axis] for axis in order], lambda *i: x[[i[order.index(a)] for a in range(x.rank)]])
+
+
+def move_axis(x: Value, source: int, destination: int) -> Value:
+    order = list(range(x.rank))
+    order.insert(axis_index(destination, x.rank), order.pop(axis_index(source, x.rank)))
+    return transpose(x, order)
+
+
+def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
+    """Insert axes of extent 1, numbered as in the result."""
+    rank = x.rank + len(axes)
+    new = {axis_index(axis, rank) for axis in axes}
+    if len(new) != len(axes):
+        raise ModelError(f"the axes {list(axes)} name one axis twice")
+    sizes = iter(x.shape)
+    shape = [1 if axis in new else next(sizes) for axis in range(rank)]
+    return x.builder.map(shape, lambda *i: x[[index for axis, index in enumerate(i) if axis not in new]])
+
+
+def broadcast_to(x: Value, shape: Sequence[Index]) -> Value:
+    """Broadcast both ways, as ONNX's Expand does: where `shape` has 1, x keeps its size."""
+    result = x.builder.broadcast_shapes(x.shape, tuple(shape))
+    return x if result == x.shape else x.builder.map(result, lambda *i: x.broadcast_at(i))
+
+
+def take_range(x: Value, axis: int, start: Index, length: Index, step: int = 1) -> Value:
+    """`length` elements along an axis, all of which the caller knows to exist."""
+    shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
+    return x.builder.map(shape, lambda *i: x[*i[:axis], start + i[axis] * step, *i[axis + 1 :]])
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    axis = axis_index(axis, parts[0].rank)
+    parts = [part for part in parts if part.shape[axis : axis + 1] != (0,)] or parts[:1]
+    builder, shape = parts[0].builder, list(parts[0].shape)
+    for part in parts[1:]:
+        message = f"cannot join {describe(parts[0].shape)} and {describe(part.shape)} along axis {axis}"
+        if part.rank != len(shape):
+            raise ModelError(message)
+        shape = [
+            a if n == axis else builder.require_equal(a, b, message) for n, (a, b) in enumerate(zip(shape, part.shape))
+        ]
+    starts: list[Index] = [0, *accumulate(part.shape[axis] for part in parts)]
+    shape[axis] = starts[-1]
+
+    def pick(i: Sequence[Index], first: int, stop: int) -> Expr:
+        middle = (first + stop) // 2
+        if middle == first:
+            return parts[first][*i[:axis], i[axis] - starts[first], *i[axis + 1 :]]
+        return choose(less(i[axis], starts[middle]), pick(i, first, middle), pick(i, middle, stop))
+
+    return builder.map(shape, lambda *i: pick(i, 0, len(parts)))
+
+
+def pad(x: Value, widths: Sequence[tuple[Index, Index]], value: Scalar | Value = 0) -> Value:
+    """Surround x with a constant, by (before, after) on each axis. Negative widths crop."""
+    if all(width == (0, 0) for width in map(tuple, widths)):
+        return x
+    fill = value[[0] * value.rank] if isinstance(value, Value) else const(value, x.dtype)
+
+    def element(*i: Index) -> Expr:
+        position = [index - before for index, (before, _) in zip(i, widths)]
+        return choose(all_of(list(map(within, position, x.shape))), x[position], fill)
+
+    return x.builder.map(
+        [size + before + after for size, (before, after) in zip(x.shape, widths, strict=True)], element
+    )
+
+
+def indexed(x: Value, axis: int, index: Expr, position: Sequence[Index]) -> Expr:
+    """x at `position`, with an index from data inserted at `axis`. It may count from the end, and is checked."""
+    extent = x.shape[axis]
+    size = index_value(extent, index.dtype)
+    wrapped = ops.where(index < 0, index + size, index)
+    element = x[*position[:axis], lookup(wrapped, extent), *position[axis:]]
+    return x.builder.check((wrapped >= 0) & (wrapped < size), element, f"an index is outside 0..{extent - 1}")
+
+
+def gather(x: Value, indices: Value, axis: int) -> Value:
+    axis = axis_index(axis, x.rank)
+    end = axis + indices.rank
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    return x.builder.map(shape, lambda *i: indexed(x, axis, indices[i[axis:end]], (*i[:axis], *i[end:])))

@@ -1,0 +1,86 @@
+"""What the user asks of a conversion, and the ways in which people write it."""
+
+import operator
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpuconv.errors import UsageError
+
+ShapeSpec = tuple[int | str, ...]
+
+
+@dataclass(frozen=True)
+class Range:
+    """The sizes minimum, minimum + step, ... up to maximum."""
+
+    minimum: int
+    maximum: int
+    step: int = 1
+
+
+@dataclass(frozen=True)
+class Interface:
+    """How to cut a model and size its inputs."""
+
+    shapes: Mapping[str, ShapeSpec] = field(default_factory=dict)
+    dims: Mapping[str, Range] = field(default_factory=dict)
+    outputs: Sequence[str] = ()
+    fix: Mapping[str, Any] = field(default_factory=dict)
+    samples: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # shapes of real inputs, for what is left free
+
+    @staticmethod
+    def parse(
+        shapes: Mapping[str, Any] | None = None,
+        dims: Mapping[str, Any] | None = None,
+        outputs: Sequence[str] | None = None,
+        fix: Mapping[str, Any] | None = None,
+    ) -> "Interface":
+        for keyword, value in ("shapes", shapes), ("dims", dims), ("fix", fix):
+            if value is not None and not isinstance(value, Mapping):
+                raise UsageError(f"{keyword} must map names to values, not be {value!r}")
+        return Interface(
+            shapes={name: parse_shape(name, shape) for name, shape in (shapes or {}).items()},
+            dims={name: parse_range(name, sizes) for name, sizes in (dims or {}).items()},
+            outputs=(outputs,) if isinstance(outputs, str) else tuple(outputs or ()),
+            fix=dict(fix or {}),
+        )
+
+
+def parse_shape(name: str, shape: Any) -> ShapeSpec:
+    """`1x3x224x224`, `1,3,H,W`, a sequence, or nothing for a scalar."""
+    problem = UsageError(f"{shape!r} is not a shape for {name!r}; write it like 1x3x224x224 or 1,3,H,W")
+    parts = shape
+    if isinstance(shape, str):
+        text = shape.strip().strip("[]()").strip()
+        # An x separates only where it cannot be part of a name such as max_length.
+        by_x = re.fullmatch(r"(\d+|[A-WYZ][A-WYZ\d_]*)(\s*[xX×]\s*(\d+|[A-WYZ][A-WYZ\d_]*))+", text)
+        parts = [part.strip() for part in re.split("[xX×]" if by_x else ",", text.removesuffix(","))] if text else []
+    try:
+        sizes = [
+            int(p) if isinstance(p, str) and p.isdecimal() else p if isinstance(p, str) else operator.index(p)
+            for p in parts
+        ]
+    except TypeError:
+        raise problem from None
+    if any(size < 0 if isinstance(size, int) else not re.match(r"[^\W\d]", size) for size in sizes):
+        raise problem
+    return tuple(sizes)
+
+
+def parse_range(name: str, sizes: Any) -> Range:
+    """`8`, `1..8`, `32..960:32`, or the same as (minimum, maximum[, step])."""
+    problem = UsageError(f"{sizes!r} is not a range for {name!r}; write it like 4, 1..8 or 32..960:32")
+    try:
+        if isinstance(sizes, str):
+            match = re.fullmatch(r"(\d+)(?:\.\.(\d+)(?::(\d+))?)?", sizes.replace(" ", ""))
+            numbers = [int(group) for group in match.groups() if group] if match else []
+        else:
+            numbers = [operator.index(n) for n in (sizes if isinstance(sizes, Sequence) else [sizes])]
+        found = Range(*(numbers * 2 if len(numbers) == 1 else numbers))
+    except TypeError:
+        raise problem from None
+    if not 0 <= found.minimum <= found.maximum or found.step < 1:
+        raise problem
+    return Range(found.minimum, found.maximum - (found.maximum - found.minimum) % found.step, found.step)

@@ -1,0 +1,56 @@
+"""Targets, and the device limits that a plan must fit."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpuconv.errors import UsageError, choices
+
+TARGETS = ("webgpu",)
+
+KIB, MIB = 1 << 10, 1 << 20
+_UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": KIB, "mib": MIB, "gib": 1 << 30}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The defaults are what every WebGPU browser grants."""
+
+    max_binding_bytes: int = 128 * MIB
+    max_buffer_bytes: int = 256 * MIB
+    max_storage_buffers: int = 8
+    max_workgroup_bytes: int = 16 * KIB
+    max_workgroup_invocations: int = 256
+    max_workgroups: int = 65535
+    max_texture_size: int = 8192
+
+    def override(self, values: Mapping[str, int | str]) -> "Limits":
+        keys = [field.name for field in dataclasses.fields(self)]
+        for key in values:
+            if key not in keys:
+                raise UsageError(f"there is no limit called {key!r}; {choices(key, keys)}")
+        return dataclasses.replace(self, **{key: parse_size(value, key) for key, value in values.items()})
+
+    @property
+    def max_tensor_bytes(self) -> int:
+        return min(self.max_binding_bytes, self.max_buffer_bytes)
+
+
+PROFILES = {"web": Limits()}
+
+
+def parse_size(value: int | str, what: str) -> int:
+    """A positive count, or a size such as `32 MiB` or `5MB`."""
+    match = re.fullmatch(r"(\d[\d_]*(?:\.\d+)?)\s*([a-z]*)", str(value).strip().lower())
+    size = int(float(match[1].replace("_", "")) * _UNITS[match[2]]) if match and match[2] in _UNITS else 0
+    if size <= 0:
+        raise UsageError(f"{what} must be a positive number such as 4096 or 64MiB, not {value!r}")
+    return size
+
+
+def format_size(size: float) -> str:
+    for unit, scale in ("GiB", 1 << 30), ("MiB", MIB), ("KiB", KIB):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size:.0f} B"
