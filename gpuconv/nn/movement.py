@@ -127,3 +127,83 @@ def gather(x: Value, indices: Value, axis: int) -> Value:
     end = axis + indices.rank
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     return x.builder.map(shape, lambda *i: indexed(x, axis, indices[i[axis:end]], (*i[:axis], *i[end:])))
+
+
+def squeeze(x: Value, axes: Sequence[int]) -> Value:
+    gone = {axis_index(axis, x.rank) for axis in axes}
+    for axis in gone:
+        x.builder.require_equal(x.shape[axis], 1, f"axis {axis} of {describe(x.shape)} is not 1, so it cannot go")
+    kept = [axis for axis in range(x.rank) if axis not in gone]
+    return x.builder.map(
+        [x.shape[axis] for axis in kept], lambda *i: x[[0 if a in gone else i[kept.index(a)] for a in range(x.rank)]]
+    )
+
+
+def slice_axis(x: Value, axis: int, start: Index, stop: Index, step: int = 1) -> Value:
+    """Negative bounds count from the end, and bounds are clamped to the axis."""
+    axis = axis_index(axis, x.rank)
+    if step == 0:
+        raise ModelError("the step of a slice is 0")
+    extent = x.shape[axis]
+    start, stop = (bound + extent if bound < 0 else bound for bound in (start, stop))
+    last = extent if step > 0 else extent - 1
+    start = ix.minimum(ix.maximum(start, 0), last)
+    stop = ix.minimum(ix.maximum(stop, 0 if step > 0 else -1), last)
+    stride = min(abs(step), max(ix.high(extent), 1))  # a huge step must not reach a kernel
+    length = ix.maximum(ix.ceil_div(stop - start if step > 0 else start - stop, stride), 0)
+    return x if step == 1 and length == extent else take_range(x, axis, start, length, stride if step > 0 else -stride)
+
+
+def split(x: Value, axis: int, lengths: Sequence[Index]) -> list[Value]:
+    axis = axis_index(axis, x.rank)
+    message = f"parts of {describe(lengths)} do not make up axis {axis} of {describe(x.shape)}"
+    x.builder.require_equal(sum(lengths), x.shape[axis], message)
+    return [take_range(x, axis, start, length) for start, length in zip([0, *accumulate(lengths)], lengths)]
+
+
+def flip(x: Value, axis: int) -> Value:
+    return take_range(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+
+
+def tile(x: Value, repeats: Sequence[Index]) -> Value:
+    shape = [size * count for size, count in zip(x.shape, repeats, strict=True)]
+    if 0 in shape:
+        return x.builder.full(shape, 0, x.dtype)
+    return x.builder.map(shape, lambda *i: x[[index % size for index, size in zip(i, x.shape)]])
+
+
+def extend(x: Value, widths: Sequence[tuple[Index, Index]], mode: str) -> Value:
+    """Pad with x's own elements: edge, wrap, reflect or symmetric, as in numpy. Negative widths crop first."""
+    x = pad(x, [(ix.minimum(before, 0), ix.minimum(after, 0)) for before, after in widths])
+    widths = [(ix.maximum(before, 0), ix.maximum(after, 0)) for before, after in widths]
+    for size, width in zip(x.shape, widths):
+        if width != (0, 0):
+            x.builder.require_at_most(1, size, f"an empty axis cannot be padded in mode {mode}")
+
+    def source(index: Index, size: Index, width: tuple[Index, Index]) -> Index:
+        index -= width[0]
+        if width == (0, 0):
+            return index
+        if mode == "edge" or size == 1:
+            return ix.minimum(ix.maximum(index, 0), size - 1)
+        if mode == "wrap":
+            return index % size
+        repeat = {"reflect": 0, "symmetric": 1}[mode]
+        period = 2 * (size - 1 + repeat)
+        near = all(ix.at_most(side, size - 1) for side in width)
+        index = ix.maximum(index, -index - repeat) if near else index % ix.maximum(period, 1)
+        return ix.minimum(index, period - repeat - index)
+
+    shape = [size + before + after for size, (before, after) in zip(x.shape, widths)]
+    return x.builder.map(shape, lambda *i: x[list(map(source, i, x.shape, widths))])
+
+
+def gather_elements(x: Value, indices: Value, axis: int) -> Value:
+    """As numpy's take_along_axis, without broadcasting."""
+    axis = axis_index(axis, x.rank)
+    message = f"indices {describe(indices.shape)} do not fit data {describe(x.shape)}"
+    if indices.rank != x.rank:
+        raise ModelError(message)
+    for other in set(range(x.rank)) - {axis}:
+        x.builder.require_at_most(indices.shape[other], x.shape[other], message)
+    return x.builder.map(indices.shape, lambda *i: indexed(x, axis, indices[i], (*i[:axis], *i[axis + 1 :])))

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.expr import Expr
+from gpuconv.ir.dtypes import is_float
+from gpuconv.ir.expr import Expr, index_value
 from gpuconv.ir.index import Index
-from gpuconv.nn.movement import axis_index, unsqueeze
+from gpuconv.nn.movement import axis_index, squeeze, unsqueeze
 
 
 def reduce(op: str, x: Value, axes: Sequence[int], keep_dims: bool = False) -> Value:
@@ -53,3 +54,30 @@ def batch_norm(x: Value, scale: Value, bias: Value, average: Value, variance: Va
     """The statistics must broadcast against x. This form lets a preceding convolution absorb it."""
     factor = scale * ops.rsqrt(variance + epsilon)
     return x * factor + (bias - average * factor)
+
+
+def log_sum_exp(x: Value, axes: Sequence[int], keep_dims: bool = False) -> Value:
+    peak = reduce("max", x, axes, True)
+    shift = ops.where(ops.isinf(peak), 0, peak)
+    result = ops.log(reduce("add", ops.exp(x - shift), axes, True)) + shift
+    return result if keep_dims else squeeze(result, axes)
+
+
+def arg_extreme(op: str, x: Value, axis: int, keep_dims: bool = False, last: bool = False) -> Value:
+    """The first or last position of the min or max along an axis, as int64. A NaN wins, as in numpy."""
+    axis = axis_index(axis, x.rank)
+    extent = x.shape[axis]
+    x.builder.require_at_most(1, extent, "an empty axis has no least or greatest element")
+    best = reduce(op, x, [axis], True)
+
+    def candidate(*i: Index) -> Expr:
+        found = ops.equal(x[i], best.broadcast_at(i))
+        if not is_float(x.dtype):
+            return ops.where(found, index_value(i[axis]), index_value(-1 if last else extent))
+        # A device's min and max may drop NaN, so NaNs are ranked a whole axis ahead of the other candidates.
+        ahead = index_value(i[axis] + (extent if last else 0))
+        behind = index_value(i[axis] + (0 if last else extent))
+        return ops.where(ops.isnan(x[i]), ahead, ops.where(found, behind, index_value(0 if last else 2 * extent)))
+
+    position = reduce("max" if last else "min", x.builder.map(x.shape, candidate), [axis], keep_dims)
+    return ops.remainder(position, extent) if is_float(x.dtype) else position

@@ -1,5 +1,7 @@
 """ONNX's operators, by family. Importing this package fills the table."""
 
-from gpuconv.importers.onnx.operators import linear
+import importlib
+import pkgutil
 
-__all__ = ["linear"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,0 +1,55 @@
+"""Ways of reading inputs and attributes that many operators share."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+from gpuconv.errors import ModelError, UnsupportedError, choices
+from gpuconv.ir import index as ix
+from gpuconv.ir.builder import Value
+from gpuconv.ir.index import Index
+from gpuconv.ir.shape import describe
+from gpuconv.nn.movement import axis_index, move_axis, reshape
+
+T = TypeVar("T")
+Ints = Sequence[int]
+
+
+def integers(given: Value | Ints, what: str) -> list[int]:
+    """Fixed numbers, which older opsets give as an attribute and newer ones as an input."""
+    return [ix.fixed(number, what) for number in given.indices(what)] if isinstance(given, Value) else list(given)
+
+
+def integer(given: Value, what: str) -> int:
+    return ix.fixed(size(given, what), what)
+
+
+def size(given: Value, what: str) -> Index:
+    """One number, which may be symbolic."""
+    return scalar(given).indices(what)[0]
+
+
+def scalar(x: Value) -> Value:
+    """Exporters write a scalar with any rank."""
+    if ix.product(x.shape) != 1:
+        raise ModelError(f"a tensor of shape {describe(x.shape)} stands where one number should")
+    return reshape(x, ())
+
+
+def option(name: str, value: T, known: Mapping[T, object] | Sequence[T]) -> T:
+    """An attribute that has a few legal values."""
+    if value not in known:
+        raise UnsupportedError(f"{name} is {value!r}; {choices(str(value), map(str, known))}")
+    return value
+
+
+def along(x: Value, axis: int, rank: int) -> Value:
+    """x with trailing axes added, so that it broadcasts from `axis` on in a tensor of the given rank."""
+    return reshape(x, (*x.shape, *[1] * (rank - axis_index(axis, rank) - x.rank))) if x.rank else x
+
+
+def channels_last(x: Value) -> Value:
+    return move_axis(x, 1, -1)
+
+
+def channels_first(x: Value) -> Value:
+    return move_axis(x, -1, 1)

@@ -1,0 +1,30 @@
+"""Arithmetic that is not a single operation of the IR."""
+
+from gpuconv.ir import ops
+from gpuconv.ir.builder import Value
+from gpuconv.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, is_float
+from gpuconv.ir.ops import T
+
+
+def widen(x: T) -> T:
+    """float16 as float32, for computations whose counts, sums or constants would not fit it."""
+    return x.cast(FLOAT32) if x.dtype == FLOAT16 else x
+
+
+def as_float(x: T) -> T:
+    """x in a floating type of at least 32 bits."""
+    return widen(x) if is_float(x.dtype) else x.cast(FLOAT64)
+
+
+def floor_mod(a: Value, b: Value) -> Value:
+    """The remainder with the sign of the divisor, as in Python."""
+    rest = ops.remainder(a, b)
+    return rest if a.dtype.kind == "u" else ops.where(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest)
+
+
+def power(base: Value, exponent: Value) -> Value:
+    """The result has the type of the base, whatever the exponent's."""
+    if is_float(exponent.dtype) and not is_float(base.dtype):
+        return ops.power(as_float(base), exponent.cast(FLOAT64)).cast(base.dtype)
+    wide = base if base.dtype == exponent.dtype else widen(base)
+    return ops.power(wide, exponent.cast(wide.dtype)).cast(base.dtype)
