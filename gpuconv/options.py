@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuconv.errors import UsageError
+from gpuconv.target import Limits
 
 ShapeSpec = tuple[int | str, ...]
 
@@ -84,3 +85,13 @@ def parse_range(name: str, sizes: Any) -> Range:
     if not 0 <= found.minimum <= found.maximum or found.step < 1:
         raise problem
     return Range(found.minimum, found.maximum - (found.maximum - found.minimum) % found.step, found.step)
+
+
+@dataclass(frozen=True)
+class Destination:
+    """What a model is compiled for."""
+
+    targets: tuple[str, ...] = ("webgpu",)
+    limits: Limits = field(default_factory=Limits)
+    favor_memory: bool = False
+    bounds_checks: bool = True

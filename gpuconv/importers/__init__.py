@@ -1,6 +1,8 @@
 """The only code that knows a file format."""
 
+import codecs
 import os
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +24,17 @@ _LOOKALIKES = {
 
 def import_model(model: Any, interface: Interface) -> Graph:
     """Read a model, given as a path or an `onnx.ModelProto`."""
-    from gpuconv.importers.onnx import import_onnx
-
+    name = "onnx"
     if isinstance(model, str | os.PathLike):
         model = Path(model)
-        _check_file(model)
-    return import_onnx(model, interface)
+        model = model / "model.json" if (model / "model.json").is_file() else model
+        name = detect_format(model)
+    # Each format's libraries load only when it is needed.
+    return getattr(import_module(f"gpuconv.importers.{name}"), f"import_{name}")(model, interface)
 
 
-def _check_file(path: Path) -> None:
+def detect_format(path: Path) -> str:
+    """onnx, tflite or tfjs, by the file's content and never by its name."""
     try:
         with path.open("rb") as file:
             start = file.read(256)
@@ -43,3 +47,6 @@ def _check_file(path: Path) -> None:
     for prefix, what in _LOOKALIKES.items():
         if start.lstrip().lower().startswith(prefix):
             raise ModelError(f"{path} {what}")
+    if start[4:8] == b"TFL3":
+        return "tflite"
+    return "tfjs" if start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{") else "onnx"

@@ -7,10 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 from gpuconv.ir.expr import Expr, Load, transform
 from gpuconv.ir.index import Index, Symbol
 from gpuconv.ir.nodes import Input, Node, Operand
+
+Uses: TypeAlias = Counter[Node]  # how many nodes and outputs read each node
+Rule: TypeAlias = Callable[[Node, Uses], Node | None]
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,11 @@ class Graph:
         return ancestors(self.outputs.values())
 
     @cached_property
-    def uses(self) -> Counter[Node]:
-        """How many nodes and outputs read each node."""
+    def uses(self) -> Uses:
         return Counter([*(source for node in self.nodes for source in node.inputs), *self.outputs.values()])
 
-    def rewrite(self, rule: Callable[[Node, Counter[Node]], Node | None]) -> Graph:
-        """Offer each node to `rule`, producers first, with the use counts. Returns self if nothing changed."""
+    def rewrite(self, rule: Rule, fired: Counter[str] | None = None) -> Graph:
+        """Offer each node to `rule`, producers first. Returns self if nothing changed."""
         uses = Counter(self.uses)
         replaced: dict[Node, Node] = {}
         for old in self.nodes:
@@ -47,10 +50,18 @@ class Graph:
             uses[node] = self.uses[old]
             new = rule(node, uses) or node
             if new is not node:
-                assert new.shape == old.shape, f"{rule} turned {old} into {new}"
+                assert new.shape == old.shape, f"{rule.__name__} turned {old} into {new}"
                 uses[new] += self.uses[old]
+                for fresh in ancestors([*new.inputs], uses):
+                    uses[fresh] = 1
+                if fired is not None:
+                    fired[rule.__name__] += 1
             if new is not old:
                 replaced[old] = new
+        return self.replacing(replaced)
+
+    def replacing(self, replaced: Mapping[Node, Node]) -> Graph:
+        """The graph with new inputs and outputs. The new nodes must already read one another."""
         if not replaced:
             return self
         return dataclasses.replace(

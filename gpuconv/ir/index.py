@@ -14,7 +14,6 @@ from typing import Any, TypeAlias
 from gpuconv.errors import UnsupportedError
 from gpuconv.ir.interned import Interned
 
-Index: TypeAlias = "int | Poly"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 
@@ -156,6 +155,9 @@ class Poly(Interned):
 
     def __gt__(self, other: Index) -> bool:
         return not _decide(self, other)
+
+
+Index: TypeAlias = int | Poly
 
 
 def low(x: Index) -> int:

@@ -1,0 +1,160 @@
+"""The manifest's types. Their fields are the JSON's keys."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+FORMAT = "gpuconv"
+VERSION = 1
+
+# A whole number, the name of a symbol, or [operator, size, size, ...] with one of + * // % min max.
+Size: TypeAlias = Any
+
+
+def evaluate(size: Size, symbols: Mapping[str, int]) -> int:
+    if isinstance(size, int):
+        return size
+    if isinstance(size, str):
+        return symbols[size]
+    op = size[0]
+    total = evaluate(size[1], symbols)
+    for part in size[2:]:
+        value = evaluate(part, symbols)
+        if op in ("+", "*"):
+            total = total + value if op == "+" else total * value
+        elif op in ("//", "%"):
+            total = total // max(value, 1) if op == "//" else total % max(value, 1)
+        else:
+            total = min(total, value) if op == "min" else max(total, value)
+    return total
+
+
+def spell(size: Size) -> str:
+    if not isinstance(size, list):
+        return str(size)
+    parts = [f"({spell(part)})" if isinstance(part, list) and part[0] != "*" else spell(part) for part in size[1:]]
+    return f"{size[0]}({', '.join(parts)})" if size[0].isalpha() else size[0].join(parts).replace("+-", "-")
+
+
+@dataclass(frozen=True)
+class Symbol:
+    name: str
+    min: int
+    max: int
+    step: int
+
+    def __str__(self) -> str:
+        return f"{self.min}..{self.max}" + (f":{self.step}" if self.step > 1 else "")
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input or an output, as the model has it. `storage` is the type that the device holds it in."""
+
+    name: str
+    dtype: str
+    storage: str
+    shape: list[Size]
+
+
+@dataclass(frozen=True)
+class Blob:
+    file: str
+    bytes: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A range of a blob, and how each of its bindings is used: read, write or uniform."""
+
+    name: str
+    blob: int
+    offset: int
+    bytes: int
+    bindings: list[str]
+
+
+@dataclass(frozen=True)
+class Guard:
+    zero: Size
+    message: str
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A device buffer. Its role is weights (filled from a blob), scratch, inputs, outputs or sizes."""
+
+    role: str
+    bytes: int
+    blob: int | None = None
+
+
+@dataclass(frozen=True)
+class View:
+    pool: int
+    offset: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Io:
+    """The view of each input and output, of the word in which kernels report faults, and of the symbols' values."""
+
+    inputs: list[int]
+    outputs: list[int]
+    status: int | None
+    sizes: int | None
+
+
+@dataclass(frozen=True)
+class Step:
+    op: str
+    kernel: int
+    views: list[int]
+    grid: list[Size]
+    sources: list[str]
+    flops: Size
+    bytes: Size
+
+
+@dataclass(frozen=True)
+class Requirements:
+    features: list[str]
+    limits: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Of the intermediate tensors alone."""
+
+    planned_bytes: int
+    lower_bound_bytes: int
+    unshared_bytes: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    target: str
+    requires: Requirements
+    bounds_checks: bool
+    guards: list[Guard]
+    pools: list[Pool]
+    views: list[View]
+    io: Io
+    steps: list[Step]
+    messages: list[str]  # a status of 2³² − 1 − n means message n
+    memory: Memory
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: str
+    version: int
+    generator: str
+    symbols: list[Symbol]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    blobs: list[Blob]
+    kernels: list[Kernel]
+    plans: list[Plan]

@@ -1,0 +1,195 @@
+"""The maths library: functions that devices lack, get wrong at the edges, or compute too roughly.
+
+Each is written in the primitives that every target has, so all targets agree. Primitives are arithmetic,
+comparisons, bit operations, floor, ceil, trunc, round, sqrt, rsqrt, exp and log.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from gpuconv.ir import ops
+from gpuconv.ir.dtypes import FLOAT32, INT32, UINT32, is_float
+from gpuconv.ir.expr import Expr, Op, const
+from gpuconv.ir.ops import where
+
+_INFINITY_BITS = 0x7F800000
+
+
+def expand(x: Op) -> Expr | None:
+    """x in terms of simpler operations, or None if it is a primitive."""
+    table = _FLOAT if is_float(x.args[-1].dtype) else _INTEGER
+    return table[x.name](*x.args) if x.name in table else None
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    total: Expr = const(coefficients[-1], FLOAT32)
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+def _odd_series(x: Expr, term: Callable[[int], float], count: int) -> Expr:
+    """The sum of term(n) × x^(2n + 1)."""
+    return x * _polynomial(x * x, [term(n) for n in range(count)])
+
+
+def _with_sign(magnitude: Expr, x: Expr) -> Expr:
+    return where(x < 0, -magnitude, magnitude)
+
+
+def _magnitude_bits(x: Expr) -> Expr:
+    """Compilers assume that NaN never occurs, and drop `x != x`. They cannot drop a test of the bits."""
+    return x.bitcast(UINT32) & 0x7FFFFFFF
+
+
+def _at_most(x: Expr, bound: float) -> Expr:
+    return where(x > bound, bound, x)  # unlike min, this keeps NaN
+
+
+def _erfc(z: Expr) -> Expr:
+    """For z >= 0, within 1.5e-7: Abramowitz and Stegun, formula 7.1.26."""
+    t = 1 / (z * 0.3275911 + 1)
+    return t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]) * ops.exp(-z * z)
+
+
+def _erf(x: Expr) -> Expr:
+    near = _odd_series(x, lambda n: 2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)), 6)
+    return where(abs(x) < 0.5, near, _with_sign(1 - _erfc(abs(x)), x))
+
+
+def _gelu(x: Expr) -> Expr:
+    tail = _erfc(abs(x) * math.sqrt(0.5)) * 0.5
+    return x * where(x < 0, tail, 1 - tail)
+
+
+def _sigmoid(x: Expr) -> Expr:
+    small = ops.exp(-abs(x))
+    return where(x < 0, small, 1) / (small + 1)
+
+
+def _expm1(x: Expr) -> Expr:
+    return where(abs(x) < 0.3, x * _polynomial(x, [1 / math.factorial(n) for n in range(1, 8)]), ops.exp(x) - 1)
+
+
+def _atanh_series(x: Expr) -> Expr:
+    return _odd_series(x, lambda n: 1 / (2 * n + 1), 6)
+
+
+def _log1p(x: Expr) -> Expr:
+    return where(abs(x) < 0.4, _atanh_series(x / (x + 2)) * 2, ops.log(x + 1))
+
+
+def _tanh(x: Expr) -> Expr:
+    grown = _expm1(_at_most(abs(x), 20) * 2)
+    return _with_sign(grown / (grown + 2), x)
+
+
+def _half_exp(x: Expr) -> Expr:
+    return ops.exp(x - math.log(2))
+
+
+def _sinh(x: Expr) -> Expr:
+    return where(abs(x) < 1, _odd_series(x, lambda n: 1 / math.factorial(2 * n + 1), 6), _half_exp(x) - _half_exp(-x))
+
+
+def _asinh(x: Expr) -> Expr:
+    a = abs(x)
+    return _with_sign(where(a > 1e4, ops.log(a) + math.log(2), _log1p(a + a * a / (ops.sqrt(a * a + 1) + 1))), x)
+
+
+def _acosh(x: Expr) -> Expr:
+    near = _log1p(x - 1 + ops.sqrt((x - 1) * (x + 1)))
+    return where(x > 1e4, ops.log(x) + math.log(2), where(x < 1, math.nan, near))
+
+
+def _quadrant(x: Expr) -> tuple[Expr, Expr, Expr]:
+    """The nearest multiple of π/2, and the sine and cosine of the rest. Devices promise only 2⁻¹¹ on their own."""
+    turns = ops.round_even(x * (2 / math.pi))
+    # π/2 in pieces whose products with `turns` are exact. The min and max change nothing for a true remainder,
+    # but they stop a compiler from adding the pieces up again.
+    rest = ops.clamp(x - turns * 1.5703125, -1e30, 1e30)
+    rest = ops.clamp(rest - turns * (2029 / 2**22), -1e30, 1e30)
+    rest = ops.clamp(rest - turns * (math.pi / 2 - 1.5703125 - 2029 / 2**22), -1, 1)
+    rest = where(_magnitude_bits(x) >= _INFINITY_BITS, math.nan, rest)
+    sine = _odd_series(rest, lambda n: (-1) ** n / math.factorial(2 * n + 1), 5)
+    cosine = _polynomial(rest * rest, [(-1) ** n / math.factorial(2 * n) for n in range(6)])
+    return turns.cast(INT32), sine, cosine
+
+
+def _wave(x: Expr, shift: int) -> Expr:
+    turns, sine, cosine = _quadrant(x)
+    value = where(ops.equal((turns + shift) & 1, 0), sine, cosine)
+    return where(ops.equal((turns + shift) & 2, 0), value, -value)
+
+
+def _atan(x: Expr) -> Expr:
+    a = abs(x)
+    steep, middle = a > math.tan(3 * math.pi / 8), a > math.tan(math.pi / 8)
+    rest = where(steep, -1 / a, where(middle, (a - 1) / (a + 1), a))
+    start = where(steep, math.pi / 2, where(middle, math.pi / 4, const(0, FLOAT32)))
+    return _with_sign(start + _odd_series(rest, lambda n: (-1) ** n / (2 * n + 1), 9), x)
+
+
+def _power(a: Expr, b: Expr) -> Expr:
+    """A device's pow is NaN for every negative base."""
+    whole = ops.equal(ops.floor(b), b)
+    odd = whole & ~ops.equal(ops.floor(b * 0.5) * 2, b)
+    size = where(ops.equal(abs(a), 1), 1, ops.exp(ops.log(abs(a)) * b))
+    signed = where(odd & (a.bitcast(INT32) < 0), -size, size)
+    return where(ops.equal(b, 0), 1, where((a < 0) & ~whole & ~ops.isinf(a), math.nan, signed))
+
+
+def _integer_power(a: Expr, b: Expr) -> Expr:
+    exponent = abs(b)
+    result: Expr = const(1, a.dtype)
+    square = a
+    for bit in range(31):
+        result = where(ops.equal(exponent & (1 << bit), 0), result, result * square)
+        square = square * square
+    return where((b < 0) & (abs(a) > 1), 0, result)
+
+
+def _remainder(a: Expr, b: Expr) -> Expr:
+    """The quotient is rounded, so the remainder can land one divisor out."""
+    size = abs(b)
+    rest = abs(a) - ops.floor(abs(a) / size) * size
+    rest = where(rest < 0, rest + size, where(rest >= size, rest - size, rest))
+    return where(abs(a) < size, a, _with_sign(rest, a))
+
+
+def _sign(x: Expr) -> Expr:
+    return where(x > 0, 1, where(x < 0, -1, x) if x.dtype != UINT32 else x)
+
+
+_FLOAT: dict[str, Callable[..., Expr]] = {
+    "sign": _sign,
+    "isnan": lambda x: _magnitude_bits(x) > _INFINITY_BITS,
+    "isinf": lambda x: ops.equal(_magnitude_bits(x), _INFINITY_BITS),
+    "erf": _erf,
+    "gelu": _gelu,
+    "gelu_tanh": lambda x: x * _sigmoid(_odd_series(x, lambda n: math.sqrt(8 / math.pi) * 0.044715**n, 2)),
+    "sigmoid": _sigmoid,
+    "expm1": _expm1,
+    "log1p": _log1p,
+    "tanh": _tanh,
+    "sinh": _sinh,
+    "cosh": lambda x: _half_exp(x) + _half_exp(-x),
+    "asinh": _asinh,
+    "acosh": _acosh,
+    "atanh": lambda x: (_log1p(x) - _log1p(-x)) * 0.5,
+    "sin": lambda x: _wave(x, 0),
+    "cos": lambda x: _wave(x, 1),
+    "tan": lambda x: _wave(x, 0) / _wave(x, 1),
+    "atan": _atan,
+    "asin": lambda x: _atan(x / (ops.sqrt((1 - x) * (1 + x)) + 1)) * 2,
+    "acos": lambda x: _atan(ops.sqrt((1 - x) / (1 + x))) * 2,
+    "pow": _power,
+    "rem": _remainder,
+}
+
+_INTEGER: dict[str, Callable[..., Expr]] = {
+    "sign": _sign,
+    "pow": _integer_power,
+    "rem": lambda a, b: a - a / b * b,  # drivers disagree on % of negative numbers
+    **dict.fromkeys(["floor", "ceil", "trunc", "round"], lambda x: x),
+}

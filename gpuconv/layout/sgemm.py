@@ -1,0 +1,139 @@
+"""Brings convolutions and matrix products to the one form that kernels compute: [G, M, K] × [G, K, N]."""
+
+import dataclasses
+from collections import Counter
+
+import numpy as np
+
+from gpuconv.ir import index as ix
+from gpuconv.ir.expr import Expr, Load
+from gpuconv.ir.graph import Graph, Uses, merge_sources
+from gpuconv.ir.index import Index
+from gpuconv.ir.interpreter import evaluate
+from gpuconv.ir.nodes import Attention, Constant, Conv, Map, MatMul, Node, Operand, Reduce
+from gpuconv.ir.shape import axes, axis_vars, flatten, max_elements, unflatten
+from gpuconv.passes.cleanup import is_static
+
+_NARROW_GROUP = 8  # a group with no more filters than this fills no tile
+_MAX_PACKING_GROWTH = 4
+_MAX_MERGED_BYTES = 1 << 25
+
+
+def lower_conv(node: Node, uses: Uses) -> Node | None:
+    """A convolution is a product whose left operand reads the windows in place, or with narrow groups a plain sum."""
+    if not isinstance(node, Conv):
+        return None
+    filters = node.operands[1]
+    width = filters.shape[-1] // node.groups
+    if node.groups == 1 or ix.high(width) > _NARROW_GROUP:
+        return node.expand()
+    rank = len(node.shape)
+
+    def product(*i: Index) -> Expr:
+        place, column, tap = i[: rank - 1], i[rank - 1], i[rank:]
+        return node.pixel(place, tap, column // width) * filters.at([*tap, column])
+
+    products = Operand.trace((*node.shape, *filters.shape[:-1]), product)
+    return Reduce(operands=(products,), op="add", count=rank - 1, sources=node.sources)
+
+
+def flatten_batches(node: Node, uses: Uses) -> Node | None:
+    """Batch axes along which the right operand repeats become more rows.
+
+    before:  [B, S, K] × [B, K, N], the same weights for each B
+    after:   [1, B × S, K] × [1, K, N]
+    """
+    if not isinstance(node, MatMul):
+        return None
+    a, b = node.operands
+    rank = len(node.shape)
+    batch = [axis for axis, var in enumerate(axis_vars(b.shape)[:-2]) if var in b.body.variables]
+    rows = [axis for axis in range(rank - 1) if axis not in batch]
+    batch_shape, row_shape = ([node.shape[axis] for axis in group] for group in (batch, rows))
+
+    def place(g: Index, m: Index) -> list[Index]:
+        found = dict(zip(batch + rows, unflatten(g, batch_shape) + unflatten(m, row_shape)))
+        return [found[axis] for axis in range(rank - 1)]
+
+    count = ix.product(batch_shape)
+    left = Operand.trace((count, ix.product(row_shape), node.depth), lambda g, m, k: a.at([*place(g, m), k]))
+    right = Operand.trace((count, *b.shape[-2:]), lambda g, k, n: b.at([*place(g, 0)[:-1], k, n]))
+    flat = dataclasses.replace(node, operands=(left, right))
+    i = axes(node.shape)
+    position = [
+        flatten([i[axis] for axis in batch], batch_shape),
+        flatten([i[axis] for axis in rows], row_shape),
+        i[-1],
+    ]
+    return Map.of(Operand(node.shape, flat.at(position)))
+
+
+def pack_weights(node: Node, uses: Uses) -> Node | None:
+    """Store a constant right operand as [G, K, N], with rows padded to whole vectors."""
+    if not isinstance(node, MatMul) or not is_static(weights := node.operands[1]) or not weights.inputs:
+        return None
+    if max_elements(weights.shape) > _MAX_PACKING_GROWTH * sum(max_elements(s.shape) for s in weights.inputs):
+        return None
+    return dataclasses.replace(node, operands=(node.operands[0], packed(evaluate(Map.of(weights)))))
+
+
+def packed(data: np.ndarray) -> Operand:
+    shape = data.shape
+    if spare := -shape[-1] % 4:
+        data = np.pad(data, [(0, 0), (0, 0), (0, spare)])
+    return Operand(shape, Constant(data=data).at(axes(shape)))
+
+
+def merge_sibling_products(graph: Graph, fired: Counter[str] | None) -> Graph:
+    """Attention's three projections of one input become one wider product.
+
+    before:  x ─┬─ matmul(Wq)    after:  x ─ matmul([Wq Wk Wv]) ─┬─ slice
+                ├─ matmul(Wk)                                    ├─ slice
+                └─ matmul(Wv)                                    └─ slice
+
+    Other siblings stay apart: merging would cost them their epilogues, which attention can do as it reads.
+    """
+    families: dict[Node, list[Node]] = {}
+    for node in graph.nodes:
+        if isinstance(node, Attention):
+            groups: dict[Operand, list[Node]] = {}
+            for product in dict.fromkeys(filter(None, (_projection(o, graph.uses) for o in node.operands))):
+                groups.setdefault(product.operands[0], []).append(product)
+            for group in groups.values():
+                if len(group) > 1 and sum(_weights(member).nbytes for member in group) <= _MAX_MERGED_BYTES:
+                    families.update({member.operands[1].inputs[0]: group for member in group})
+    merged: dict[Node, MatMul] = {}
+
+    def merge_projections(node: Node, uses: Uses) -> Node | None:
+        # The sweep rebuilds products, but not their weights, so those identify them.
+        weights = node.operands[1].inputs if isinstance(node, MatMul) else ()
+        if not weights or weights[0] not in families:
+            return None
+        group = families[weights[0]]
+        if group[0] not in merged:
+            operands = node.operands[0], packed(np.concatenate([_weights(member) for member in group], axis=-1))
+            merged[group[0]] = MatMul(operands=operands, sources=merge_sources(*(member.sources for member in group)))
+        before = group[: [member.operands[1].inputs for member in group].index(weights)]
+        start = sum(_weights(member).shape[-1] for member in before)
+        return Map.of(Operand.trace(node.shape, lambda g, m, n: merged[group[0]].at([g, m, start + n])))
+
+    return graph.rewrite(merge_projections, fired)
+
+
+def _projection(operand: Operand, uses: Uses) -> Node | None:
+    """The product with packed weights that an operand comes from, past a bias or a scale."""
+    computed = [source for source in operand.inputs if not isinstance(source, Constant)]
+    if len(computed) != 1 or uses[node := computed[0]] != 1:
+        return None
+    if isinstance(node, Map):
+        return _projection(node.operands[0], uses)
+    if not isinstance(node, MatMul) or not isinstance(load := node.operands[1].body, Load):
+        return None
+    whole = isinstance(load.node, Constant) and node.operands[1] == load.node.read()
+    return node if whole and uses[load.node] == 1 else None
+
+
+def _weights(product: Node) -> np.ndarray:
+    source = product.operands[1].inputs[0]
+    assert isinstance(source, Constant)
+    return source.data

@@ -1,0 +1,47 @@
+"""Rewrites that hold for every target, and the driver that runs them to a fixed point."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gpuconv.ir.graph import Graph, Rule
+from gpuconv.ir.verifier import verify
+from gpuconv.passes.affine import fold_scale_into_weights
+from gpuconv.passes.attention import recognise_attention
+from gpuconv.passes.cleanup import Deduplicate, fold_constants, inline_views
+from gpuconv.passes.gelu import recognise_gelu
+from gpuconv.passes.narrow import narrow
+from gpuconv.passes.rows import recognise_rows
+
+_MAX_ROUNDS = 20  # rules only shrink the graph, so more rounds would mean that two of them fight
+
+
+def simplify(graph: Graph, fired: Counter[str] | None = None) -> Graph:
+    """After this, all types are device types and no view stands between two nodes. `fired` counts the rewrites."""
+    graph = narrow(clean(graph, fired))
+    patterns = [fold_scale_into_weights, recognise_gelu, recognise_rows, recognise_attention]
+    graph = clean(graph, fired, patterns)
+    verify(graph)
+    return graph
+
+
+def clean(graph: Graph, fired: Counter[str] | None = None, patterns: Sequence[Rule] = ()) -> Graph:
+    """Tidy the graph, and apply the patterns, until nothing changes. Patterns only ever see a tidy graph."""
+    graph = _tidy(graph, fired)
+    for _ in range(_MAX_ROUNDS):
+        before = graph
+        for pattern in patterns:
+            if (rewritten := graph.rewrite(pattern, fired)) is not graph:
+                graph = _tidy(rewritten, fired)
+        if graph is before:
+            return graph
+    raise AssertionError("the patterns do not settle")
+
+
+def _tidy(graph: Graph, fired: Counter[str] | None) -> Graph:
+    for _ in range(_MAX_ROUNDS):
+        before = graph
+        for rule in fold_constants, inline_views, Deduplicate().merge_duplicates:
+            graph = graph.rewrite(rule, fired)
+        if graph is before:
+            break
+    return graph

@@ -1,0 +1,153 @@
+"""Brings every value to a type that devices compute in: float32, int32, uint32 or bool.
+
+Small integers keep their wrap-around. 64-bit integers become 32-bit, and a value that does not fit is an
+error, at conversion for a constant and at run time for anything else.
+"""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from gpuconv.errors import UnsupportedError
+from gpuconv.ir import index as ix
+from gpuconv.ir import ops
+from gpuconv.ir.dtypes import FLOAT16, FLOAT32, UINT32, DType, device_type, extremes, is_float, is_integer
+from gpuconv.ir.expr import Const, Expr, IndexValue, Load, Op, Param, check, const, index_value, lookup, walk
+from gpuconv.ir.graph import Graph, with_inputs
+from gpuconv.ir.nodes import Constant, Conv, Input, Map, MatMul, Node, Operand, Reduce
+
+_MAY_OVERFLOW = frozenset(["add", "sub", "mul", "neg", "abs", "pow", "shl", "cast", "bitcast", "not", "div"])
+
+
+def narrow(graph: Graph) -> Graph:
+    replaced: dict[Node, Node] = {}
+    for node in dict.fromkeys([*graph.inputs, *graph.nodes]):
+        types = {node.dtype, *(part.dtype for operand in node.operands for part in walk(operand.body))}
+        plain = all(dtype == device_type(dtype) for dtype in types)
+        new = with_inputs(node, replaced) if plain else _narrow_node(node, replaced)
+        if new is not node:
+            replaced[node] = new
+    return graph.replacing(replaced)
+
+
+def _narrow_node(node: Node, replaced: dict[Node, Node]) -> Node:
+    dtype = device_type(node.dtype)
+    where = node.sources[-1] if node.sources else "a constant"
+    if isinstance(node, Input):
+        return dataclasses.replace(node, element=dtype)
+    if isinstance(node, Constant):
+        if _is_wide(node.dtype) and node.data.size:
+            _require_fit([int(node.data.min()), int(node.data.max())], node.dtype, where)
+        with np.errstate(over="ignore"):
+            return dataclasses.replace(node, data=node.data.astype(dtype))
+    convert = _Converter(replaced, where)
+    new = dataclasses.replace(node, operands=tuple(Operand(o.shape, convert(o.body)) for o in node.operands))
+    sums = isinstance(node, MatMul | Conv) or (isinstance(node, Reduce) and node.op in ("add", "mul"))
+    if not sums or not is_integer(node.dtype):
+        return new
+    result = new.read().body
+    if _is_wide(node.dtype):
+        floats = dataclasses.replace(new, operands=tuple(Operand(o.shape, o.body.cast(FLOAT32)) for o in new.operands))
+        result = _checked(result, floats.read().body, where)
+    return Map.of(Operand(node.shape, _wrap(result, node.dtype)))
+
+
+class _Converter:
+    def __init__(self, replaced: dict[Node, Node], where: str) -> None:
+        self.replaced, self.where = replaced, where
+        self.done: dict[Expr, Expr] = {}
+
+    def __call__(self, x: Expr) -> Expr:
+        if x not in self.done:
+            self.done[x] = self._convert(x)
+        return self.done[x]
+
+    def _convert(self, x: Expr) -> Expr:
+        dtype = device_type(x.dtype)
+        lookups = {found: lookup(self(found.value), found.extent) for found in x.lookups}
+        indices = [ix.substitute(index, lookups) for index in x.indices]
+        if isinstance(x, Const):
+            if _is_wide(x.dtype):
+                _require_fit([x.value], x.dtype, self.where)
+            return const(x.value, dtype)
+        if isinstance(x, Param):
+            return Param(x.number, dtype)
+        if isinstance(x, IndexValue):
+            return _wrap(index_value(indices[0], dtype), x.dtype)
+        if isinstance(x, Load):
+            return self.replaced.get(x.node, x.node).at(indices)
+        if isinstance(x, Op):
+            return self._operation(x)
+        return x.rebuild([self(arg) for arg in x.args], indices)
+
+    def _operation(self, x: Op) -> Expr:
+        args = [self(_saturated(arg, x.name)) for arg in x.args]
+        if x.name == "bitcast" and x.dtype.itemsize != 4 and (is_float(x.dtype) or is_float(x.args[0].dtype)):
+            raise UnsupportedError(
+                f"{self.where}: the bits of {x.args[0].dtype} cannot be read as {x.dtype} on a device"
+            )
+        result = Expr.apply(x.name, *args, dtype=device_type(x.dtype))
+        if x.name == "cast" and x.dtype == FLOAT16:
+            return _round_to_half(result)
+        if not is_integer(x.dtype) or x.name not in _MAY_OVERFLOW or isinstance(result, IndexValue):
+            return result
+        if not _is_wide(x.dtype):
+            return _wrap(result, x.dtype)
+        if x.name == "div" or (x.name == "not" and x.dtype.kind == "i"):
+            return result
+        if x.name == "cast" and (args[0].dtype == result.dtype or args[0].dtype.kind == "b"):
+            return result
+        floats = [arg.cast(FLOAT32) for arg in args]
+        if x.name == "shl":
+            estimate = floats[0] * ops.power(const(2, FLOAT32), floats[1])
+        elif x.name == "not":
+            estimate = const(2.0**64, FLOAT32)
+        else:
+            estimate = floats[0] if x.name in ("cast", "bitcast") else Expr.apply(x.name, *floats)
+        if x.name == "cast" and is_float(args[0].dtype):  # devices saturate here instead of wrapping
+            fits = (estimate > extremes(x.dtype)[0] - 1.0) & (estimate < extremes(x.dtype)[1] + 1.0)
+            return check(fits, result, _overflow(self.where))
+        return _checked(result, estimate, self.where)
+
+
+def _is_wide(dtype: DType) -> bool:
+    return is_integer(dtype) and dtype.itemsize == 8
+
+
+def _saturated(x: Expr, name: str) -> Expr:
+    """A bound beyond 32 bits, as in min(x, INT64_MAX), never applies to a value that fits."""
+    if isinstance(x, Const) and _is_wide(x.dtype) and name in ("min", "max"):
+        least, most = extremes(x.dtype)
+        return const(min(x.value, most) if name == "min" else max(x.value, least), x.dtype)
+    return x
+
+
+def _require_fit(values: list[int] | list[float], dtype: DType, where: str) -> None:
+    least, most = extremes(dtype)
+    for value in values:
+        if not least <= value <= most:
+            raise UnsupportedError(f"{where} holds {value}, but devices compute {dtype} in 32 bits; use smaller values")
+
+
+def _overflow(where: str) -> str:
+    return f"{where}: a 64-bit integer does not fit the 32 bits that devices compute in"
+
+
+def _checked(result: Expr, estimate: Expr, where: str) -> Expr:
+    """Wrapping moves a result by a multiple of 2³², far more than the same sum in floats is off."""
+    return check(abs(result.cast(FLOAT32) - estimate) < 2.0**30, result, _overflow(where))
+
+
+def _wrap(x: Expr, dtype: DType) -> Expr:
+    if not is_integer(dtype) or dtype.itemsize >= 4:
+        return x
+    bits = 8 * dtype.itemsize
+    return x & ((1 << bits) - 1) if dtype.kind == "u" else (x << (32 - bits)) >> (32 - bits)
+
+
+def _round_to_half(x: Expr) -> Expr:
+    """The nearest float16, as a float32."""
+    unit = ops.maximum((x.bitcast(UINT32) & 0x7F800000).bitcast(FLOAT32), 2.0**-14) * 2.0**-10
+    rounded = ops.round_even(x / unit) * unit
+    return ops.where(abs(x) >= 65520.0, ops.where(x < 0, const(-math.inf, FLOAT32), math.inf), rounded)

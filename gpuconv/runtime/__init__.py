@@ -1,0 +1,1 @@
+"""Runs bundles. It replays a plan, and knows nothing of the compiler."""

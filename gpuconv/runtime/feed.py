@@ -1,0 +1,83 @@
+"""Checks the arrays given to a run against a bundle's interface."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpuconv.bundle.manifest import Manifest, Tensor, spell
+from gpuconv.errors import InputError, choices
+
+
+def check_inputs(manifest: Manifest, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], dict[str, int]]:
+    """The arrays in the manifest's order, and the value of each symbol."""
+    names = [tensor.name for tensor in manifest.inputs]
+    if not isinstance(inputs, Mapping):
+        raise InputError(f"inputs must be a dict of arrays by name, with the keys {names}")
+    for name in inputs:
+        if name not in names:
+            raise InputError(f"the model has no input {name!r}; {choices(str(name), names)}")
+    arrays = []
+    sizes: dict[str, int] = {}
+    for tensor in manifest.inputs:
+        if tensor.name not in inputs:
+            raise InputError(f"input {tensor.name!r} is missing; give it as {tensor.dtype} {describe(tensor)}")
+        arrays.append(_as_array(tensor, inputs[tensor.name]))
+        _match_shape(manifest, tensor, arrays[-1].shape, sizes)
+    return arrays, sizes
+
+
+def describe(tensor: Tensor) -> str:
+    return f"[{', '.join(map(spell, tensor.shape))}]"
+
+
+def _as_array(tensor: Tensor, value: Any) -> np.ndarray:
+    """Any width of the right kind will do, such as float64 for float32, if the values fit."""
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError):
+        raise InputError(
+            f"input {tensor.name!r} is not an array; give it as {tensor.dtype} {describe(tensor)}"
+        ) from None
+    dtype, storage = np.dtype(tensor.dtype), np.dtype(tensor.storage)
+    if array.dtype == dtype == storage:
+        return array
+    if array.dtype.kind not in ("iu" if dtype.kind in "iu" else dtype.kind):
+        raise InputError(f"input {tensor.name!r} is {array.dtype}, but the model takes {dtype}; convert it to {dtype}")
+    narrowest = dtype if dtype.itemsize <= storage.itemsize else storage
+    if dtype.kind in "iu" and array.size:
+        info = np.iinfo(narrowest)
+        for extreme in int(array.min()), int(array.max()):
+            if not info.min <= extreme <= info.max:
+                raise InputError(
+                    f"input {tensor.name!r} holds {extreme}, which does not fit the {narrowest} that it is computed in"
+                )
+    if dtype.kind == "f" and array.dtype.itemsize > narrowest.itemsize:
+        try:
+            with np.errstate(over="raise"):
+                return array.astype(narrowest)
+        except FloatingPointError:
+            raise InputError(f"input {tensor.name!r} holds a value too large for {narrowest}") from None
+    return array
+
+
+def _match_shape(manifest: Manifest, tensor: Tensor, shape: tuple[int, ...], sizes: dict[str, int]) -> None:
+    def refuse(reason: str) -> InputError:
+        return InputError(
+            f"input {tensor.name!r} has shape {list(shape)}, but the bundle takes {describe(tensor)}{reason}"
+        )
+
+    if len(shape) != len(tensor.shape):
+        raise refuse("; reshape it")
+    for dim, size in zip(tensor.shape, shape):
+        if isinstance(dim, int):
+            if dim != size:
+                raise refuse("; resize it, or convert the model again with that --shape")
+        elif dim in sizes:
+            if sizes[dim] != size:
+                raise refuse(f", and {dim} is {sizes[dim]} elsewhere; make them agree")
+        else:
+            symbol = next(symbol for symbol in manifest.symbols if symbol.name == dim)
+            if size not in range(symbol.min, symbol.max + 1, symbol.step):
+                raise refuse(f" with {dim} in {symbol}; resize it, or convert the model again with a wider --dim")
+            sizes[dim] = size

@@ -1,0 +1,1 @@
+"""The WebGPU runtime, on wgpu."""

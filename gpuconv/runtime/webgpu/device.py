@@ -1,0 +1,85 @@
+"""Opens a wgpu device, and compiles kernels on it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from gpuconv.errors import DeviceError
+from gpuconv.runtime.adapters import Adapter
+
+_BINDING_TYPES = {"read": "read-only-storage", "write": "storage", "uniform": "uniform"}
+_WANTED_FEATURES = frozenset(["timestamp-query"])
+
+
+def native() -> ModuleType | None:
+    """The fast path, unless this wgpu lacks it or GPUCONV_PORTABLE is set."""
+    if os.environ.get("GPUCONV_PORTABLE"):
+        return None
+    try:
+        from gpuconv.runtime.webgpu import native
+    except ImportError:
+        return None
+    return native
+
+
+@contextmanager
+def device_errors(doing: str) -> Iterator[None]:
+    import wgpu
+
+    try:
+        yield
+    except (wgpu.GPUError, wgpu.GPUPipelineError, RuntimeError) as error:
+        if isinstance(error, wgpu.GPUOutOfMemoryError) or "not enough memory" in str(error).lower():
+            raise DeviceError(
+                f"the device ran out of memory while {doing}; use smaller shapes or --favor memory"
+            ) from None
+        raise DeviceError(f"the device failed while {doing}: {str(error).strip()}") from None
+
+
+class Gpu:
+    """A device, shared by all sessions on its adapter because opening one is slow."""
+
+    def __init__(self, adapter: Adapter) -> None:
+        with device_errors("being opened"):
+            self.device = adapter.handle.request_device_sync(
+                required_features=sorted(adapter.features & _WANTED_FEATURES)
+            )
+        self._layouts: dict[tuple[str, ...], tuple[Any, Any]] = {}
+
+    def layouts(self, bindings: Sequence[str]) -> tuple[Any, Any]:
+        """The layouts of the bind group and of the pipeline. An automatic one would drop unused bindings."""
+        key = tuple(bindings)
+        if key not in self._layouts:
+            entries = [
+                {"binding": n, "visibility": "COMPUTE", "buffer": {"type": _BINDING_TYPES[use]}}
+                for n, use in enumerate(key)
+            ]
+            group = self.device.create_bind_group_layout(entries=entries)
+            self._layouts.setdefault(key, (group, self.device.create_pipeline_layout(bind_group_layouts=[group])))
+        return self._layouts[key]
+
+    def pipeline(self, code: str, bindings: Sequence[str], bounds_checks: bool) -> Any:
+        fast = None if bounds_checks else native()
+        module = (
+            fast.unchecked_shader_module(self.device, code) if fast else self.device.create_shader_module(code=code)
+        )
+        return self.device.create_compute_pipeline(
+            layout=self.layouts(bindings)[1], compute={"module": module, "entry_point": "main"}
+        )
+
+    def pipelines(self, kernels: Sequence[tuple[str, Sequence[str]]], bounds_checks: bool) -> Iterator[Any]:
+        """Compile in parallel: drivers do that outside Python's lock."""
+        pool = ThreadPoolExecutor(os.cpu_count())
+        try:
+            yield from pool.map(lambda kernel: self.pipeline(*kernel, bounds_checks), kernels)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@cache
+def open_gpu(adapter: Adapter) -> Gpu:
+    return Gpu(adapter)

@@ -1,0 +1,43 @@
+"""Tiles for fused attention."""
+
+from itertools import product
+
+from gpuconv.ir import index as ix
+from gpuconv.ir.dtypes import FLOAT32
+from gpuconv.ir.nodes import Attention
+from gpuconv.schedule.sizes import typical
+from gpuconv.schedule.tiles import AttentionTile
+from gpuconv.target import Limits
+
+_MAX_HEAD = 160
+_MAX_KEYS = 1 << 14
+_UNITS = 132
+
+
+def attention_tiles(node: Attention, limits: Limits) -> list[AttentionTile]:
+    """The tiles that can run this node, best first. With none, it runs as two products and a softmax."""
+    q, k, _, v = node.operands
+    depth, width = q.shape[-1], v.shape[-1]
+    if not isinstance(depth, int) or not isinstance(width, int) or node.dtype != FLOAT32:
+        return []
+    if depth % 4 or width % 4 or max(depth, width) > _MAX_HEAD or ix.high(k.shape[-2]) > _MAX_KEYS:
+        return []
+    tiles = [
+        tile
+        for tile in (AttentionTile(*sizes) for sizes in product((4, 8, 16, 32), (4, 8, 16), (1, 2, 4)))
+        if 64 <= tile.threads <= min(limits.max_workgroup_invocations, 256)
+        and tile.workgroup_bytes(depth, width) <= limits.max_workgroup_bytes
+    ]
+    heads, queries, keys = typical(ix.product(q.shape[:-2])), typical(q.shape[-2]), typical(k.shape[-2])
+
+    def cost(tile: AttentionTile) -> float:
+        groups = heads * -(-queries // tile.queries)
+        steps = -(-keys // tile.keys)
+        columns = -(-width // tile.keys)
+        loads = depth / 4 * (tile.rows + 4) + tile.across * (tile.rows + 4 * columns)
+        each = 4 * tile.rows * (depth + columns * tile.keys) + 4 * loads + 80 * tile.rows
+        each += 8 * tile.keys * (depth + width) / tile.threads
+        warps = -(-groups // _UNITS) * tile.threads / 32
+        return steps * (each * max(warps / 4, 2) + 600)
+
+    return sorted(tiles, key=cost)

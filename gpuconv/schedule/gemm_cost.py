@@ -1,0 +1,121 @@
+"""Predicts the time of a matrix product under each of many tiles at once.
+
+The form is a plain model of a GPU: how many workgroups a compute unit holds, how long a step takes when
+instructions, workgroup memory or latency bound it, and how much must come from cache and from memory.
+The coefficients are fitted by `benchmarks/fit_gemm.py`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuconv.schedule.tiles import GemmTile
+
+UNITS = 132  # compute units of the GPU that was measured; on a smaller one, the tiles only come out a little small
+_CYCLES_PER_US = 1755
+_REGISTERS, _SHARED_BYTES, _THREADS, _GROUPS = 1 << 16, 200 << 10, 2048, 32  # of one unit
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`count` products of [m, k] by [k, n]."""
+
+    count: int
+    m: int
+    n: int
+    k: int
+    windows: bool = False  # the left operand reads a convolution's windows, which takes more index arithmetic
+    gathered: bool = False  # the left operand cannot be read four at a time
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """Instructions, cycles or microseconds, as the formulas below use them."""
+
+    launch: float = 2.6
+    multiply: float = 1.1
+    shared_issue: float = 1.5
+    shared_pipe: float = 2.0
+    fetch: float = 8.0
+    fetch_direct: float = 4.0
+    fetch_window: float = 8.0
+    fetch_gathered: float = 30.0
+    cache_pipe: float = 2.0
+    cache_lines: float = 1.0
+    step: float = 15.0
+    stall: float = 1.5
+    latency: float = 500.0
+    latency_direct: float = 700.0
+    barrier: float = 80.0
+    store: float = 20.0
+    reduce: float = 6.0
+    start: float = 900.0
+    spare_registers: float = 28.0
+    cache_rate: float = 4.5
+    memory_rate: float = 2.6
+    blend: float = 3.0
+    blend_memory: float = 3.0
+    tail: float = 0.9
+
+
+class TileTable:
+    """Tiles as columns of numbers."""
+
+    def __init__(self, tiles: Sequence[GemmTile]) -> None:
+        self.tiles = list(tiles)
+        rows = [(t.down, t.across, t.rows, t.columns, t.depth, t.slices, t.staged) for t in tiles]
+        self.down, self.across, self.rows, self.columns, self.depth, self.slices, self.staged = np.array(rows, float).T
+
+
+def predict(problem: Problem, t: TileTable, c: Coefficients) -> np.ndarray:
+    """Microseconds for each tile."""
+    staged = t.staged > 0
+    height, width, threads = t.down * t.rows, t.across * t.columns, t.down * t.across * t.slices
+    groups = problem.count * np.ceil(problem.m / height) * np.ceil(problem.n / width)
+    steps, warps = np.ceil(problem.k / t.depth), np.ceil(threads / 32)
+
+    # What one thread does in one step.
+    share = t.depth / t.slices
+    reads_a, reads_b = t.rows * share / 4, t.columns * share / 4
+    fetches_a = np.where(staged, np.ceil(height * t.depth / 4 / threads), reads_a)
+    fetches = fetches_a + np.where(staged, np.ceil(width * t.depth / 4 / threads), reads_b)
+    issue = c.multiply * t.rows * t.columns * share + c.step
+    issue += np.where(staged, c.shared_issue * (reads_a + reads_b) + c.fetch * fetches, c.fetch_direct * fetches)
+    issue += fetches_a * (c.fetch_window * problem.windows + c.fetch_gathered * problem.gathered)
+    lines_a = np.maximum(32 / t.across, 1)
+    lines_b = np.maximum(32 / (t.across * t.down), 1) * np.maximum(t.across / 8, 1)
+    cached = c.cache_pipe * fetches + c.cache_lines * (
+        reads_a * lines_a * (1 + 3 * problem.gathered) + reads_b * lines_b
+    )
+    pipe = np.where(staged, c.shared_pipe * (reads_a + reads_b + 2 * fetches), cached)
+    waiting = np.where(staged, _blend(c.stall * issue, c.latency, 2) + c.barrier, c.stall * issue + c.latency_direct)
+    results = t.rows * t.columns / 4
+    ending = c.store * np.ceil(results / t.slices) + c.reduce * results * (t.slices > 1)
+
+    registers = t.rows * t.columns + np.where(staged, 4 * t.rows + t.columns, 0) + 4 * fetches + c.spare_registers
+    room = np.minimum(_REGISTERS / (np.minimum(registers, 255) * warps * 32), np.minimum(_THREADS / threads, _GROUPS))
+    room = np.maximum(np.floor(np.minimum(room, _SHARED_BYTES / (4 * t.depth * (height + width) * staged + 1024))), 1)
+
+    def wave(resident: np.ndarray) -> np.ndarray:
+        """Cycles for one unit to finish that many workgroups side by side."""
+        busy = resident * warps
+        throughput = _blend(busy / 4 * (steps * issue + ending), busy * steps * pipe, c.blend)
+        return _blend(throughput, steps * waiting + c.stall * ending + c.start, c.blend)
+
+    each = c.tail * np.ceil(groups / UNITS) + (1 - c.tail) * np.maximum(groups / UNITS, 1)
+    full = np.floor(each / room)
+    rest = each - full * room
+    compute = (full * wave(room) + np.minimum(rest, 1) * wave(np.maximum(rest, 1))) / _CYCLES_PER_US
+
+    used = np.minimum(height, problem.m) + np.minimum(width, problem.n)
+    written = problem.count * problem.m * problem.n
+    cache = 4 * (groups * problem.k * used + written) / (c.cache_rate * 1e6)
+    left = problem.m * problem.k / (9 if problem.windows else 1)
+    memory = 4 * (problem.count * (left + problem.k * problem.n) + written) / (c.memory_rate * 1e6)
+    return c.launch + _blend(compute, _blend(cache, memory, c.blend_memory), c.blend_memory)
+
+
+def _blend(a: np.ndarray | float, b: np.ndarray | float, sharpness: float) -> np.ndarray:
+    """Between the larger and the sum: two bounds overlap, but never perfectly."""
+    return np.asarray((a**sharpness + b**sharpness) ** (1 / sharpness))

@@ -1,0 +1,95 @@
+"""Chooses the tile of a matrix product, and whether to split K, as the cheapest of all that fit the device."""
+
+import dataclasses
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from itertools import product
+
+import numpy as np
+
+from gpuconv.errors import LimitError
+from gpuconv.ir import index as ix
+from gpuconv.ir.expr import Choose
+from gpuconv.ir.index import Var
+from gpuconv.ir.lanes import LANE, reads_whole_vectors
+from gpuconv.ir.nodes import MatMul
+from gpuconv.ir.shape import axes
+from gpuconv.schedule.gemm_cost import Coefficients, Problem, TileTable, predict
+from gpuconv.schedule.sizes import sample
+from gpuconv.schedule.tiles import GemmTile
+from gpuconv.target import Limits
+
+_SHARES = (1 / 8, 1 / 2, 1)  # of symbolic sizes, at which one tile must do well
+_PARTS = (2, 3, 4, 6, 8, 9, 12, 16, 18, 32, 64, 128, 256)
+_MIN_PART_DEPTH = 64
+_MAX_STEPS = 1 << 13  # some drivers stop a shader after 65,535 loop iterations
+_MAX_STEP_MULTIPLIES = 1024  # longer steps gain nothing, and compile slowly
+_SUM_US, _SUM_BYTES_PER_US = 2.4, 3e6  # the dispatch that adds up the parts
+
+
+def choose_gemm(node: MatMul, limits: Limits, *, may_split: bool = False) -> tuple[GemmTile, int]:
+    """The tile, and the number of parts to split K into."""
+    a = node.operands[0]
+    g, m, _ = axes(a.shape)
+    vector = a.at([g, m, Var("k", ix.ceil_div(node.depth, 4)).index * 4 + LANE])
+    windows, gathered = isinstance(a.body, Choose), node.depth % 4 != 0 or not reads_whole_vectors(vector)
+    problems = (
+        Problem(*(sample(size, share) for size in (*node.shape, node.depth)), windows, gathered) for share in _SHARES
+    )  # type: ignore[call-arg]
+    room = limits.max_tensor_bytes // (4 * max(ix.high(ix.product(node.shape)), 1)) if may_split else 1
+    return _cheapest(tuple(dict.fromkeys(problems)), limits, min(room, _PARTS[-1]))
+
+
+@lru_cache(maxsize=4096)
+def _cheapest(problems: tuple[Problem, ...], limits: Limits, most_parts: int) -> tuple[GemmTile, int]:
+    table, depth = candidates(limits), problems[-1].k
+    options = [
+        1,
+        *(n for n in _PARTS if n <= most_parts and depth >= n * _MIN_PART_DEPTH and (depth % (4 * n) == 0 or n > 18)),
+    ]
+    times = np.array([[_split_time(problem, parts, table) for parts in options] for problem in problems])
+    regret = (times / times.min(axis=(1, 2), keepdims=True)).sum(axis=0)
+    regret[np.outer(depth / np.array(options), 1 / table.depth) > _MAX_STEPS] *= 1e6
+    split, tile = np.unravel_index(np.round(regret, 6).argmin(), regret.shape)  # rounded, so that all machines agree
+    return table.tiles[tile], options[split]
+
+
+def _split_time(problem: Problem, parts: int, table: TileTable) -> np.ndarray:
+    part = dataclasses.replace(problem, count=problem.count * parts, k=-(-problem.k // (4 * parts)) * 4)
+    adding = _SUM_US + 4 * (parts + 1) * problem.count * problem.m * problem.n / _SUM_BYTES_PER_US
+    return predict(part, table, Coefficients()) + (adding if parts > 1 else 0)
+
+
+@cache
+def candidates(limits: Limits) -> TileTable:
+    tiles = [
+        tile
+        for tile in _all_tiles()
+        if tile.threads <= limits.max_workgroup_invocations and tile.least_workgroup_bytes <= limits.max_workgroup_bytes
+    ]
+    if not tiles:
+        raise LimitError(
+            f"matrix products need max_workgroup_invocations of at least 32, not {limits.max_workgroup_invocations}"
+        )
+    return TileTable(tiles)
+
+
+def _all_tiles() -> Iterator[GemmTile]:
+    sides = (4, 8, 16, 32)
+    for down, across, slices in product(sides, sides, (1, 2, 4, 8, 16)):
+        if 64 <= (threads := down * across * slices) <= 256:
+            for rows, columns, depth in product(range(2, 9), (4, 8, 12), (8, 16, 32, 64, 128)):
+                tile = GemmTile(down, across, rows, columns, depth, slices)
+                multiplies, fetches = rows * columns * depth // slices, tile.staged_bytes / 16 / threads
+                if (
+                    depth % (4 * slices) == 0
+                    and 64 <= multiplies <= _MAX_STEP_MULTIPLIES
+                    and rows * columns <= 72
+                    and fetches <= 8
+                ):
+                    yield tile
+    for down, across, slices in product((1, 2, 4, 8, 16, 32), (1, 2, 4, 8, 16, 32), (1, 2, 4, 8, 16, 32, 64)):
+        if down * across * slices in (32, 64, 128, 256):
+            for rows, columns, vectors in product((1, 2, 4, 8), (4, 8), (1, 2, 4)):
+                if (rows + columns) * vectors <= 24 and (down * across * slices > 32 or slices == 1):
+                    yield GemmTile(down, across, rows, columns, 4 * vectors * slices, slices, staged=False)

@@ -1,0 +1,104 @@
+"""Splits sums that are too long for one workgroup into partial sums and a second stage.
+
+That fills the device when there are few outputs. It also bounds every loop, which matters because some
+drivers silently stop a shader after 65,535 iterations.
+"""
+
+import dataclasses
+from functools import reduce
+
+from gpuconv.ir import index as ix
+from gpuconv.ir.expr import Expr, choose, const, less
+from gpuconv.ir.graph import Uses, ancestors, with_inputs
+from gpuconv.ir.index import Index
+from gpuconv.ir.nodes import Attention, Map, MatMul, Node, Operand, Reduce, Rows, neutral
+from gpuconv.ir.shape import max_elements, unflatten
+from gpuconv.layout.sgemm import flatten_batches
+from gpuconv.schedule.attention_tiles import attention_tiles
+from gpuconv.schedule.gemm_tiles import choose_gemm
+from gpuconv.target import Limits
+
+_MAX_ROW = 1 << 17
+_LONG_SUM = 1 << 11
+_BUSY_THREADS = 1 << 17
+_MAX_UNROLLED_PARTS = 32
+
+
+class Stager:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+
+    def split_long_sums(self, node: Node, uses: Uses) -> Node | None:
+        if isinstance(node, MatMul):
+            parts = choose_gemm(node, self.limits, may_split=True)[1]
+            return split_product(node, parts) if parts > 1 else None
+        if isinstance(node, Reduce):
+            return self._split_reduce(node)
+        too_long = isinstance(node, Rows) and ix.high(node.shape[-1]) > _MAX_ROW
+        if too_long or (isinstance(node, Attention) and not attention_tiles(node, self.limits)):
+            return self._expand(node, uses)
+        return None
+
+    def _expand(self, node: Node, uses: Uses) -> Node:
+        replaced: dict[Node, Node] = {}
+        for part in ancestors([node.expand()], dict.fromkeys(node.inputs)):
+            new = with_inputs(part, replaced)
+            if view := flatten_batches(new, uses):
+                product = view.inputs[0]
+                new = with_inputs(view, {product: self.split_long_sums(product, uses) or product})
+            replaced[part] = self.split_long_sums(new, uses) or new
+        return replaced[part]
+
+    def _split_reduce(self, node: Reduce) -> Node | None:
+        length, outputs = ix.product(node.extents), max(max_elements(node.shape), 1)
+        longest = ix.high(length)
+        # Enough parts to keep the device busy, as long as each still has a fair amount to do.
+        parts = max(min(_BUSY_THREADS // (outputs * 16), longest // (_LONG_SUM // 2)), -(-longest // (1 << 15)))
+        if longest <= _LONG_SUM or parts < 2:
+            return None
+        span = ix.ceil_div(length, parts * 4) * 4
+
+        def element(*i: Index) -> Expr:
+            along = i[0] * span + i[-1]
+            value = node.operands[0].at([*i[1:-1], *unflatten(along, node.extents)])
+            return choose(less(along, length), value, neutral(node.op, node.dtype))
+
+        partial = dataclasses.replace(node, operands=(Operand.trace((parts, *node.shape, span), element),), count=1)
+        return _combine(partial, node)
+
+
+def split_product(node: MatMul, parts: int) -> Node:
+    """Split-K: the parts of K become a batch axis, and a Map adds them. That Map takes over the epilogue."""
+    a, b = node.operands
+    count, rows, columns = node.shape
+    span = ix.ceil_div(node.depth, parts * 4) * 4
+
+    def piece(operand: Operand, g: Index, k: Index, other: Index) -> Expr:
+        along = g // count * span + k
+        position = [g % count, other, along] if operand is a else [g % count, along, other]
+        return choose(less(along, node.depth), operand.at(position), const(0, node.dtype))
+
+    left = Operand.trace((parts * count, rows, span), lambda g, m, k: piece(a, g, k, m))
+    right = Operand.trace((parts * count, span, columns), lambda g, k, n: piece(b, g, k, n))
+    partial = dataclasses.replace(node, operands=(left, right))
+    total = Reduce(operands=(partial.read().reshape((parts, *node.shape)).transpose([1, 2, 3, 0]),), op="add", count=1)
+    return _unrolled(dataclasses.replace(total, sources=node.sources))
+
+
+def _combine(partial: Node, node: Reduce) -> Node:
+    operand = partial.read().transpose([*range(1, len(partial.shape)), 0])
+    return _unrolled(dataclasses.replace(node, operands=(operand,), count=1))
+
+
+def _unrolled(node: Reduce) -> Node:
+    """A sum of a few parts as a Map, which can fuse into its reader."""
+    parts = ix.high(node.extents[0])
+    if parts > _MAX_UNROLLED_PARTS:
+        return node
+
+    def total(*i: Index) -> Expr:
+        return reduce(
+            lambda x, y: Expr.apply(node.op, x, y), (node.operands[0].at([*i, part]) for part in range(parts))
+        )
+
+    return Map.of(Operand.trace(node.shape, total), node.sources)

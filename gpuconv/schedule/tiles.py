@@ -1,0 +1,106 @@
+"""How a kernel's work is shared among workgroups and threads. The type of a tile names the algorithm."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ElementTile:
+    """Each thread computes `block` neighbours along `axis`, with any small window unrolled so that they share loads."""
+
+    threads: int
+    axis: int = 0
+    block: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.threads} threads" + (f", {self.block} along axis {self.axis} each" if self.block > 1 else "")
+
+
+@dataclass(frozen=True)
+class ReduceTile:
+    """A workgroup takes `outputs` rows, and `slices` threads share each. Vectors run `along` the rows or across them."""
+
+    outputs: int
+    slices: int
+    along: bool
+
+    @property
+    def threads(self) -> int:
+        return self.outputs * self.slices
+
+    def __str__(self) -> str:
+        return f"{self.outputs} rows × {self.slices} threads, read {'along' if self.along else 'across'} the rows"
+
+
+@dataclass(frozen=True)
+class GemmTile:
+    """A workgroup has `down` × `across` threads, each with `rows` × `columns` results in registers.
+
+    `slices` such teams share K and add their results at the end. Each step covers `depth` of K, which is
+    `staged` through workgroup memory or else read directly.
+    """
+
+    down: int
+    across: int
+    rows: int
+    columns: int
+    depth: int
+    slices: int = 1
+    staged: bool = True
+    variant: str = ""
+
+    @property
+    def height(self) -> int:
+        return self.down * self.rows
+
+    @property
+    def width(self) -> int:
+        return self.across * self.columns
+
+    @property
+    def threads(self) -> int:
+        return self.down * self.across * self.slices
+
+    @property
+    def staged_bytes(self) -> int:
+        return 4 * self.depth * (self.height + self.width) if self.staged else 0
+
+    @property
+    def least_workgroup_bytes(self) -> int:
+        """The slices add up their results at least a row at a time."""
+        return max(self.staged_bytes, 4 * self.threads * self.columns if self.slices > 1 else 0)
+
+    def __str__(self) -> str:
+        slices = f", K in {self.slices} slices" if self.slices > 1 else ""
+        direct = "" if self.staged else ", unstaged"
+        return f"{self.height}×{self.width}×{self.depth}, {self.rows}×{self.columns} a thread{slices}{direct}"
+
+
+@dataclass(frozen=True)
+class AttentionTile:
+    """A workgroup has `down` × `across` threads. Each scores `rows` queries against four keys at a step."""
+
+    down: int
+    across: int
+    rows: int
+
+    @property
+    def queries(self) -> int:
+        return self.down * self.rows
+
+    @property
+    def keys(self) -> int:
+        return 4 * self.across
+
+    @property
+    def threads(self) -> int:
+        return self.down * self.across
+
+    def workgroup_bytes(self, depth: int, width: int) -> int:
+        vectors = self.queries * (depth // 4 + 1 + self.across + 1) + self.keys * max(depth // 4 + 1, width // 4)
+        return 16 * vectors + 4 * self.queries * self.across
+
+    def __str__(self) -> str:
+        return f"{self.queries} queries × {self.keys} keys, {self.rows}×4 a thread"
+
+
+Tile = ElementTile | ReduceTile | GemmTile | AttentionTile

@@ -1,0 +1,1 @@
+"""One package for each target. Each owns its loops and its templates."""

@@ -1,0 +1,259 @@
+"""The matrix product, which is also the convolution: register-tiled, four columns to a vector.
+
+Rows and columns past the edge repeat the last one and are never stored, so the inner loop has no tests
+for them. Only a ragged end of K is filled with zeros.
+"""
+
+from collections.abc import Callable, Sequence
+
+from gpuconv.ir import index as ix
+from gpuconv.ir.dtypes import is_float
+from gpuconv.ir.expr import Expr, choose, const, less
+from gpuconv.ir.index import Index
+from gpuconv.ir.lanes import LANE
+from gpuconv.ir.nodes import MatMul
+from gpuconv.ir.shape import unflatten
+from gpuconv.layout.axis_order import innermost_axis
+from gpuconv.schedule.tiles import GemmTile
+from gpuconv.targets.webgpu.staging import Stage, vector_at
+from gpuconv.targets.webgpu.wgsl import Shader, type_name
+
+_WARP_WIDTH, _WARP_HEIGHT = 8, 4  # 32 neighbouring threads read least from workgroup memory as such a patch
+
+
+def write_gemm(shader: Shader, tile: GemmTile) -> None:
+    gemm = _Gemm(shader, tile)
+    if tile.staged:
+        gemm.staged_loop()
+    else:
+        gemm.direct_loop()
+    if tile.slices > 1:
+        gemm.store_slices()
+    else:
+        gemm.store()
+    if gemm.vectors:
+        shader.workgroup_array("tile", gemm.dtype, True, gemm.vectors)
+
+
+class _Gemm:
+    def __init__(self, shader: Shader, tile: GemmTile) -> None:
+        node = shader.kernel.anchor
+        assert isinstance(node, MatMul)
+        self.shader, self.tile, self.dtype = shader, tile, node.dtype
+        self.a, self.b = node.operands
+        count, self.m, self.n = node.shape
+        self.k = node.depth
+        self.n_vectors = ix.ceil_div(self.n, 4)
+        self.steps = ix.ceil_div(self.k, tile.depth)
+        self.vectors = 0  # of workgroup memory
+
+        tiles = (count, ix.ceil_div(self.m, tile.height), ix.ceil_div(self.n, tile.width))
+        group, self.thread = shader.launch(ix.product(tiles), tile.threads)
+        names = "batch", "tile_row", "tile_column"
+        self.batch, top, left = (
+            shader.variable(n, e, shader.index(i)) for n, e, i in zip(names, tiles, unflatten(group, tiles))
+        )
+        self.top, self.left = top * tile.height, left * (tile.width // 4)
+        self.slice, member = ix.divide(self.thread, tile.down * tile.across)
+        self.y, self.x = self._seat(member)
+        self.sums = [[f"sum{row}_{column}" for column in range(tile.columns // 4)] for row in range(tile.rows)]
+        for row in self.sums:
+            shader.code.line(" ".join(f"var {name} = {type_name(self.dtype, True)}();" for name in row))
+
+    def _seat(self, member: Index) -> tuple[Index, Index]:
+        tile = self.tile
+        if not tile.staged or tile.across % _WARP_WIDTH or tile.down % _WARP_HEIGHT or "w" in tile.variant:
+            return ix.divide(member, tile.across)
+        shape = tile.down // _WARP_HEIGHT, tile.across // _WARP_WIDTH, _WARP_HEIGHT, _WARP_WIDTH
+        patch_y, patch_x, y, x = unflatten(member, shape)
+        y, x = patch_y * _WARP_HEIGHT + y, patch_x * _WARP_WIDTH + x
+        return self.shader.variable("y", tile.down, self.shader.index(y)), self.shader.variable(
+            "x", tile.across, self.shader.index(x)
+        )
+
+    def _row_of(self, y: Index, row: Index) -> Index:
+        if "t" in self.tile.variant or "s" in self.tile.variant:
+            return (y + row // 4 * self.tile.down) * 4 + row % 4
+        return y + row * self.tile.down
+
+    def _row(self, offset: Index) -> Index:
+        return self.shader.bounded("row", self.top + offset, self.m)
+
+    def _column(self, offset: Index) -> Index:
+        return self.shader.bounded("column", self.left + offset, self.n_vectors)
+
+    def _a(self, row: Index, k_vector: Index) -> Expr:
+        return vector_at(lambda k: self.a.at([self.batch, row, k]), k_vector, self.k, zero_tail=True)
+
+    def _b(self, k: Index, column: Index) -> Expr:
+        value = vector_at(lambda n: self.b.at([self.batch, k, n]), column, self.n, zero_tail=False)
+        return choose(less(k, self.k), value, const(0, self.dtype))
+
+    def _multiply(self, a: Sequence[str], b: Callable[[int, int], str]) -> None:
+        """Four steps of K: `a` holds a vector along K for each row, and `b` gives a vector for a step and a column."""
+        for step, lane in enumerate("xyzw"):
+            self._outer([f"{name}.{lane}" for name in a], [b(step, column) for column in range(self.tile.columns // 4)])
+
+    def _outer(self, a: Sequence[str], b: Sequence[str]) -> None:
+        form = "{sum} = fma(vec4({a}), {b}, {sum});" if is_float(self.dtype) else "{sum} += {a} * {b};"
+        for left, sums in zip(a, self.sums):
+            self.shader.code.line(" ".join(form.format(sum=name, a=left, b=right) for name, right in zip(sums, b)))
+
+    def _shared(self, index: Index) -> str:
+        return self.shader.let(f"tile[{self.shader.index(index)}]")
+
+    def direct_loop(self) -> None:
+        """Each thread reads its own operands. With little reuse to be had, that beats waiting at barriers."""
+        shader, tile = self.shader, self.tile
+        rows = [self._row(self.y + row * tile.down) for row in range(tile.rows)]
+        columns = [self._column(self.x + column * tile.across) for column in range(tile.columns // 4)]
+        each = tile.depth // 4 // tile.slices
+        with shader.loop("step", self.steps) as step:
+            ks = [(step * tile.slices + self.slice) * each + part for part in range(each)]
+            a = [[shader.let(shader.vector(self._a(row, k))) for row in rows] for k in ks]
+            b = [[[shader.let(shader.vector(self._b(4 * k + n, c))) for c in columns] for n in range(4)] for k in ks]
+            for left, right in zip(a, b):
+                self._multiply(left, lambda n, column, right=right: right[n][column])  # type: ignore[misc]
+
+    def staged_loop(self) -> None:
+        shader, tile = self.shader, self.tile
+        k_vectors, width = tile.depth // 4, tile.width // 4
+        double = "d" in tile.variant
+        room = shader.limits.max_workgroup_bytes // (2 if double else 1) - tile.staged_bytes
+        stride = k_vectors + (
+            room >= 16 * tile.height and k_vectors > 2 and "n" not in tile.variant
+        )  # an odd stride spreads rows over the banks
+        transposed, scalars = "t" in tile.variant, "s" in tile.variant
+        b_start = 0 if scalars else tile.depth * tile.height // 4 if transposed else tile.height * stride
+        size = b_start + tile.depth * width
+        self.vectors = size * (2 if double else 1)
+        sa = tile.height + (4 if room >= 16 * tile.depth else 0)
+        if scalars:
+            shader.workgroup_array("tile_a", self.dtype, False, tile.depth * sa * (2 if double else 1))
+
+        if transposed:
+            parts = [
+                Stage(shader, "next_a", self.thread, tile.height // 4, k_vectors, self.dtype, "r" in tile.variant)
+                for _ in range(4)
+            ]
+            part_rows = [[self._row(item.row * 4 + n) for item in part.items] for n, part in enumerate(parts)]
+        else:
+            a = Stage(shader, "next_a", self.thread, tile.height, k_vectors, self.dtype, innermost_axis(self.a) == 1)
+            rows = [self._row(item.row) for item in a.items]
+        b = Stage(shader, "next_b", self.thread, tile.depth, width, self.dtype, innermost_axis(self.b) == 1)
+        columns = [self._column(item.column) for item in b.items]
+
+        def fetch(step: Index) -> None:
+            if transposed:
+                for n, item in enumerate(parts[0].items):
+                    with shader.when(item.mine):
+                        for part, r in zip(parts, part_rows):
+                            shader.code.line(
+                                f"{part.items[n].register} = {shader.vector(self._a(r[n], step * k_vectors + item.column))};"
+                            )
+            else:
+                a.fetch(lambda number, _, column: self._a(rows[number], step * k_vectors + column))
+            b.fetch(lambda number, row, _: self._b(step * tile.depth + row, columns[number]))
+
+        def store(half: Index) -> None:
+            base = half * size
+            if transposed:
+                for n, item in enumerate(parts[0].items):
+                    with shader.when(item.mine):
+                        for j, lane in enumerate("xyzw"):
+                            shader.code.line(
+                                f"tile[{shader.index(base + (item.column * 4 + j) * (tile.height // 4) + item.row)}] = vec4({', '.join(p.items[n].register + '.' + lane for p in parts)});"
+                            )
+            elif scalars:
+                for item in a.items:
+                    with shader.when(item.mine):
+                        for j, lane in enumerate("xyzw"):
+                            shader.code.line(
+                                f"tile_a[{shader.index((half * tile.depth + item.column * 4 + j) * sa + item.row)}] = {item.register}.{lane};"
+                            )
+            else:
+                a.store("tile", base, stride)
+            b.store("tile", base + b_start, width)
+
+        def compute(half: Index) -> None:
+            base = half * size
+            each = k_vectors // tile.slices
+            for part in range(each):
+                k = self.slice * each + part
+
+                def right(n: int, column: int, k: Index = k) -> str:
+                    return self._shared(base + b_start + (4 * k + n) * width + self.x + column * tile.across)
+
+                if transposed or scalars:
+                    for n in range(4):
+                        if scalars:
+                            left = [
+                                shader.let(
+                                    f"tile_a[{shader.index((half * tile.depth + 4 * k + n) * sa + self._row_of(self.y, r))}]"
+                                )
+                                for r in range(tile.rows)
+                            ]
+                        else:
+                            vs = [
+                                self._shared(base + (4 * k + n) * (tile.height // 4) + self.y + j * tile.down)
+                                for j in range(tile.rows // 4)
+                            ]
+                            left = [f"{v}.{lane}" for v in vs for lane in "xyzw"]
+                        self._outer(left, [right(n, c) for c in range(tile.columns // 4)])
+                else:
+                    self._multiply(
+                        [self._shared(base + (self.y + row * tile.down) * stride + k) for row in range(tile.rows)],
+                        right,
+                    )
+
+        fetch(0)
+        with shader.loop("step", self.steps) as step:
+            half = step % 2 if double else 0
+            store(half)
+            shader.barrier()
+            if "u" in tile.variant:
+                fetch(shader.bounded("next", step + 1, self.steps))
+            elif self.steps != 1:
+                with shader.below("next", step + 1, self.steps) as following:
+                    fetch(following)
+            compute(half)
+            if not double:
+                shader.barrier()
+        if double and tile.slices > 1:
+            shader.barrier()
+
+    def _store(self, row: Index, column: Index, text: str) -> None:
+        shader = self.shader
+        with (
+            shader.below("row", self.top + row, self.m) as m,
+            shader.below("column", self.left + column, self.n_vectors) as n,
+        ):
+            shader.store([self.batch, m, n * 4 + LANE], shader.snapshot(text, self.dtype, True))
+
+    def store(self) -> None:
+        for row, sums in enumerate(self.sums):
+            for column, name in enumerate(sums):
+                self._store(self._row_of(self.y, row), self.x + column * self.tile.across, name)
+
+    def store_slices(self) -> None:
+        """Add the slices' sums through workgroup memory, a few rows at a time, with all threads sharing the epilogue."""
+        shader, tile = self.shader, self.tile
+        width = tile.width // 4
+        room = max(self.vectors, min(shader.limits.max_workgroup_bytes // 16, 1024))
+        at_once = min(room // (tile.slices * tile.down * width), tile.rows)
+        self.vectors = max(self.vectors, at_once * tile.slices * tile.down * width)
+        for first in range(0, tile.rows, at_once):
+            rows = self.sums[first : first + at_once]
+            size = len(rows) * tile.down * width
+            if first:
+                shader.barrier()
+            for row, sums in enumerate(rows):
+                for column, name in enumerate(sums):
+                    place = self.slice * size + (row * tile.down + self.y) * width + self.x + column * tile.across
+                    shader.code.line(f"tile[{shader.index(place)}] = {name};")
+            shader.barrier()
+            for start in range(0, size, tile.threads):
+                with shader.below("item", self.thread + start, size) as item:
+                    row_number, y, x = unflatten(item, (len(rows), tile.down, width))
+                    total = " + ".join(f"tile[{shader.index(item + part * size)}]" for part in range(tile.slices))
+                    self._store(self._row_of(y, first + row_number), x, total)

@@ -1,0 +1,126 @@
+"""Reductions in which the threads of a workgroup share rows: one sum, or the several of softmax and layer norm."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+
+from gpuconv.ir import index as ix
+from gpuconv.ir.dtypes import DType
+from gpuconv.ir.expr import Expr, Param, choose, less, replace
+from gpuconv.ir.index import Index
+from gpuconv.ir.lanes import LANE, Local
+from gpuconv.ir.nodes import Reduce, Rows, neutral
+from gpuconv.ir.shape import unflatten
+from gpuconv.schedule.tiles import ReduceTile
+from gpuconv.targets.webgpu.wgsl import Shader, combine
+
+_MAX_UNROLLED_STEPS = 8  # a row this short stays in registers from one reduction to the next
+_FAN_IN = 16
+
+
+def write_reduce(shader: Shader, tile: ReduceTile) -> None:
+    anchor = shader.kernel.anchor
+    assert isinstance(anchor, Reduce)
+    shape = list(anchor.shape)
+    across = not tile.along and shape[-1] % 4 == 0
+    if across:
+        shape[-1] //= 4
+    team = _Team(
+        shader, tile, ix.product(shape), ix.product(anchor.extents), tile.along and anchor.extents[-1] % 4 == 0
+    )
+    position = list(unflatten(team.row, shape))
+    if across:
+        position[-1] = position[-1] * 4 + LANE
+    total = team.reduce(
+        anchor.op, lambda i: anchor.operands[0].at([*position, *unflatten(i, anchor.extents)]), anchor.dtype, across
+    )
+    with shader.when(team.has_row & less(team.slice, 1)):
+        shader.store(position, total)
+
+
+def write_rows(shader: Shader, tile: ReduceTile) -> None:
+    anchor = shader.kernel.anchor
+    assert isinstance(anchor, Rows)
+    *places, length = anchor.shape
+    team = _Team(shader, tile, ix.product(places), length, length % 4 == 0)
+    place = unflatten(team.row, places)
+    known: dict[Expr, Expr] = {}
+    for number, (op, operand) in enumerate(zip(anchor.ops, anchor.operands)):
+        dtype = operand.body.dtype
+        known[Param(number, dtype)] = team.reduce(
+            op, lambda i, x=operand: replace(x.at([*place, i]), known), dtype, False
+        )
+    with team.steps() as steps:
+        for index, inside in steps:
+            with shader.when(team.has_row & inside):
+                shader.store([*place, index], replace(anchor.operands[-1].at([*place, index]), known))
+
+
+class _Team:
+    """The threads that share one row. A team past the last row repeats it, so that all reach the barriers."""
+
+    def __init__(self, shader: Shader, tile: ReduceTile, rows: Index, length: Index, wide: bool) -> None:
+        self.shader, self.tile, self.wide = shader, tile, wide
+        group, self.thread = shader.launch(ix.ceil_div(rows, tile.outputs), tile.threads)
+        if tile.along:
+            member, self.slice, self.stride = self.thread // tile.slices, self.thread % tile.slices, 1
+        else:
+            member, self.slice, self.stride = self.thread % tile.outputs, self.thread // tile.outputs, tile.outputs
+        self.has_row = less(group * tile.outputs + member, rows)
+        self.row = shader.bounded("row", group * tile.outputs + member, rows)
+        self.units = length // 4 if wide else length
+        self.count = ix.ceil_div(self.units, tile.slices)
+        unrolled = ix.high(self.count) <= _MAX_UNROLLED_STEPS
+        self._unrolled = [self._step(step) for step in range(ix.high(self.count))] if unrolled else None
+        self._arrays: set[str] = set()
+
+    def _step(self, step: Index) -> tuple[Index, Expr]:
+        unit = step * self.tile.slices + self.slice
+        clamped = self.shader.bounded("unit", unit, self.units)
+        return clamped * 4 + LANE if self.wide else clamped, less(unit, self.units)
+
+    @contextmanager
+    def steps(self) -> Iterator[Sequence[tuple[Index, Expr]]]:
+        """This thread's positions in the row, always valid, each with whether it really is the thread's own."""
+        if self._unrolled is not None:
+            yield self._unrolled
+        else:
+            with self.shader.loop("step", ix.ceil_div(self.count, 4)) as step:
+                yield [self._step(step * 4 + offset) for offset in range(4)]
+
+    def reduce(self, op: str, element: Callable[..., Expr], dtype: DType, across: bool) -> Expr:
+        """The reduction of the whole row, in every thread. With `across`, each lane is a row of its own."""
+        shader, wide = self.shader, self.wide or across
+        start = neutral(op, dtype)
+        total = shader.code.fresh("total")
+        shader.code.line(f"var {total} = {shader.value_as(start, wide)};")
+        with self.steps() as steps:
+            values = [(shader.snapshot(shader.value_as(element(i), wide), dtype, wide), inside) for i, inside in steps]
+            for value, inside in values:
+                text = shader.value_as(choose(inside, value, start), wide)
+                shader.code.line(f"{total} = {combine(op, [total, text], dtype, wide)};")
+        if self.wide:
+            lanes = [Local(total, dtype, lane) for lane in range(4)]
+            total = shader.value(reduce(lambda a, b: Expr.apply(op, a, b), lanes))
+        return self._share(op, shader.snapshot(total, dtype, across), across)
+
+    def _share(self, op: str, value: Expr, wide: bool) -> Expr:
+        """Combine the team's values through workgroup memory, sixteen at a time, to need few barriers."""
+        shader, dtype = self.shader, value.dtype
+        array = f"partial_{dtype}"
+        span = 1
+        while span < self.tile.slices:
+            if array in self._arrays:
+                shader.barrier()
+            else:
+                self._arrays.add(array)
+                shader.workgroup_array(array, dtype, wide, self.tile.threads)
+            shader.code.line(f"{array}[{shader.index(self.thread)}] = {shader.value(value)};")
+            shader.barrier()
+            count = min(self.tile.slices // span, _FAN_IN)
+            first = self.thread - self.slice // span % count * span * self.stride
+            texts = [f"{array}[{shader.index(first + n * span * self.stride)}]" for n in range(count)]
+            value = reduce(lambda a, b: Expr.apply(op, a, b), [shader.snapshot(text, dtype, wide) for text in texts])
+            value = shader.snapshot(shader.value(value), dtype, wide)
+            span *= count
+        return value
