@@ -6,7 +6,7 @@ from itertools import accumulate
 from gpuconv.errors import ModelError
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
-from gpuconv.ir.builder import Value
+from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.dtypes import Scalar
 from gpuconv.ir.expr import Expr, all_of, choose, const, index_value, less, lookup, within
 from gpuconv.ir.index import Index
@@ -116,10 +116,22 @@ def pad(x: Value, widths: Sequence[tuple[Index, Index]], value: Scalar | Value =
 def indexed(x: Value, axis: int, index: Expr, position: Sequence[Index]) -> Expr:
     """x at `position`, with an index from data inserted at `axis`. It may count from the end, and is checked."""
     extent = x.shape[axis]
-    size = index_value(extent, index.dtype)
-    wrapped = ops.where(index < 0, index + size, index)
-    element = x[*position[:axis], lookup(wrapped, extent), *position[axis:]]
-    return x.builder.check((wrapped >= 0) & (wrapped < size), element, f"an index is outside 0..{extent - 1}")
+    element = x[*position[:axis], lookup(from_front(index, extent), extent), *position[axis:]]
+    return checked(x.builder, index, extent, element)
+
+
+def from_front(index: Expr, extent: Index) -> Expr:
+    """An index from data that may count from the end."""
+    return ops.where(index < 0, index + extent, index)
+
+
+def checked(builder: Builder, index: Expr, extent: Index, value: Expr) -> Expr:
+    """`value`, in a run that fails if the index is out of range.
+
+    Check what is read, not what goes into `lookup`: on an axis of extent 1, that is dropped.
+    """
+    wrapped = from_front(index, extent)
+    return builder.check((wrapped >= 0) & (wrapped < extent), value, f"an index is outside 0..{extent - 1}")
 
 
 def gather(x: Value, indices: Value, axis: int) -> Value:
@@ -207,3 +219,63 @@ def gather_elements(x: Value, indices: Value, axis: int) -> Value:
     for other in set(range(x.rank)) - {axis}:
         x.builder.require_at_most(indices.shape[other], x.shape[other], message)
     return x.builder.map(indices.shape, lambda *i: indexed(x, axis, indices[i], (*i[:axis], *i[axis + 1 :])))
+
+
+def gather_nd(x: Value, indices: Value, batch_dims: int = 0) -> Value:
+    """The last axis of `indices` holds positions in the axes of x that follow the batch axes."""
+    count, lead = ix.fixed(indices.shape[-1], "the length of an index"), indices.rank - 1
+    message = f"indices {describe(indices.shape)} do not fit data {describe(x.shape)}"
+    if not 0 <= batch_dims <= min(lead, x.rank - count):
+        raise ModelError(message)
+    for a, b in zip(x.shape[:batch_dims], indices.shape):
+        x.builder.require_equal(a, b, message)
+    extents = x.shape[batch_dims : batch_dims + count]
+
+    def element(*i: Index) -> Expr:
+        given = [(indices[*i[:lead], n], size) for n, size in enumerate(extents)]
+        value = x[*i[:batch_dims], *(lookup(from_front(index, size), size) for index, size in given), *i[lead:]]
+        for index, size in given:
+            value = checked(x.builder, index, size, value)
+        return value
+
+    return x.builder.map((*indices.shape[:-1], *x.shape[batch_dims + count :]), element)
+
+
+def reverse_sequences(x: Value, lengths: Value, batch_axis: int, time_axis: int) -> Value:
+    """Reverse the start of each sequence, and leave the rest."""
+    extent = x.shape[time_axis]
+    x.builder.require_equal(lengths.shape[0], x.shape[batch_axis], "there is not one length for each sequence")
+
+    def element(*i: Index) -> Expr:
+        length, time = lengths[i[batch_axis]], index_value(i[time_axis], lengths.dtype)
+        source = lookup(ops.where(time < length, length - 1 - time, time), extent)
+        found = x[*i[:time_axis], source, *i[time_axis + 1 :]]
+        return x.builder.check((length >= 0) & (length <= extent), found, f"a length is outside 0..{extent}")
+
+    return x.builder.map(x.shape, element)
+
+
+def depth_to_space(x: Value, block: int, channels_major: bool = False) -> Value:
+    """Spread the channels of [N, H, W, C] over squares. They count (row, column, channel), or channel first."""
+    batch, height, width, depth = x.shape
+    channels = depth // block**2
+    x.builder.require_equal(channels * block**2, depth, f"{depth} channels do not fill squares of {block}")
+
+    def element(n: Index, row: Index, column: Index, c: Index) -> Expr:
+        place = row % block * block + column % block
+        return x[n, row // block, column // block, c * block**2 + place if channels_major else place * channels + c]
+
+    return x.builder.map((batch, height * block, width * block, channels), element)
+
+
+def space_to_depth(x: Value, block: int, channels_major: bool = False) -> Value:
+    """The inverse of `depth_to_space`."""
+    batch, height, width, channels = x.shape
+    for size in height, width:
+        x.builder.require_equal(size % block, 0, f"a size of {size} does not divide into blocks of {block}")
+
+    def element(n: Index, row: Index, column: Index, d: Index) -> Expr:
+        c, place = ix.divide(d, block**2) if channels_major else ix.divide(d, channels)[::-1]
+        return x[n, row * block + place // block, column * block + place % block, c]
+
+    return x.builder.map((batch, height // block, width // block, channels * block**2), element)

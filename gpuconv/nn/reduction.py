@@ -37,8 +37,11 @@ def softmax(x: Value, axes: Sequence[int]) -> Value:
 
 
 def log_softmax(x: Value, axes: Sequence[int]) -> Value:
+    """The greatest element's weight of 1 is summed apart, or it would round away a small loss."""
     shifted = x - reduce("max", x, axes, True)
-    return shifted - ops.log(reduce("add", ops.exp(shifted), axes, True))
+    greatest = ops.equal(shifted, 0)
+    ties = reduce("add", greatest.cast(x.dtype), axes, True) - 1
+    return shifted - ops.log1p(reduce("add", ops.where(greatest, 0, ops.exp(shifted)), axes, True) + ties)
 
 
 def rms_normalize(x: Value, axes: Sequence[int], epsilon: float) -> Value:

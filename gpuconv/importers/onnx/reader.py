@@ -1,5 +1,6 @@
 """Reads an ONNX file and its tensors."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,10 @@ from google.protobuf.message import DecodeError
 
 from gpuconv.errors import ModelError, UnsupportedError
 from gpuconv.importers.interface import Declared
+from gpuconv.ir.builder import MAX_ELEMENTS
 from gpuconv.ir.dtypes import DType
+
+_PACKED_TYPES = {"INT4": (4, True), "UINT4": (4, False), "INT2": (2, True), "UINT2": (2, False)}  # bits, signed
 
 
 def read_model(model: Any) -> onnx.ModelProto:
@@ -60,6 +64,33 @@ def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> np.ndarray:
         return onnx.numpy_helper.to_array(tensor)
     except (ValueError, TypeError, OverflowError):
         raise ModelError(f"the data of tensor {tensor.name!r} does not fill its shape {list(tensor.dims)}") from None
+
+
+def read_codes(tensor: onnx.TensorProto, folder: Path | None) -> np.ndarray:
+    """A tensor of 2-bit or 4-bit integers, with a byte for each."""
+    bits, signed = _PACKED_TYPES[onnx.TensorProto.DataType.Name(tensor.data_type)]
+    count = math.prod(tensor.dims)
+    packed = onnx.TensorProto()
+    packed.CopyFrom(tensor)
+    packed.data_type, packed.dims[:] = onnx.TensorProto.UINT8, [-(-count * bits // 8)]
+    at_top = read_tensor(packed, folder)[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+    return (at_top.view(np.int8 if signed else np.uint8) >> (8 - bits)).ravel()[:count].reshape(tuple(tensor.dims))
+
+
+def is_packed(tensor: onnx.TensorProto) -> bool:
+    return any(tensor.data_type == getattr(onnx.TensorProto, name, None) for name in _PACKED_TYPES)
+
+
+def read_sparse(tensor: onnx.SparseTensorProto, folder: Path | None) -> np.ndarray:
+    values, indices = read_tensor(tensor.values, folder), read_tensor(tensor.indices, folder)
+    if math.prod(tensor.dims) > MAX_ELEMENTS:
+        raise UnsupportedError(f"sparse tensor {tensor.values.name!r} has more than {MAX_ELEMENTS:,} elements")
+    try:
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+    except (ValueError, TypeError, IndexError):
+        raise ModelError(f"the indices of sparse tensor {tensor.values.name!r} do not fit its shape") from None
+    return dense
 
 
 def _map_external(tensor: onnx.TensorProto, dtype: DType, folder: Path | None) -> np.ndarray:

@@ -4,15 +4,14 @@ import math
 
 import numpy as np
 
-from gpuconv.errors import ModelError, UnsupportedError
+from gpuconv.errors import ModelError
 from gpuconv.importers.onnx.operators.arguments import integer, scalar, size
 from gpuconv.importers.onnx.reader import element_type
 from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import index as ix
 from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import FLOAT32, INT64, is_float
+from gpuconv.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
 from gpuconv.ir.expr import index_value, within
-from gpuconv.nn.arithmetic import widen
 from gpuconv.nn.movement import reshape
 
 
@@ -61,14 +60,12 @@ def range_(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> 
     """`stash_type` is the type in which float16 is computed, and devices have only float32."""
     builder, dtype = start.builder, start.dtype
     bounds = [scalar(bound) for bound in (start, limit, delta)]
-    if is_float(dtype):
-        known = [float(bound.array("the range")) for bound in bounds if bound.is_constant]
-        if len(known) == 3:
-            first, step = widen(bounds[0]), widen(bounds[2])
-            count = max(math.ceil((known[1] - known[0]) / known[2]), 0)
-            return (builder.map([count], lambda i: index_value(i, first.dtype)) * step + first).cast(dtype)
-        if not all(number.is_integer() for number in known):
-            raise UnsupportedError("a range of fractions needs constant bounds; fix them with --fix or --dim")
+    known = [float(bound.array("the range")) for bound in bounds if bound.is_constant]
+    # Whole numbers may be symbolic, but fractions may not.
+    if is_float(dtype) and (len(known) == 3 or not all(number.is_integer() for number in known)):
+        first, last, step = (float(bound.array("a range of fractions")) for bound in bounds)
+        count = max(math.ceil((last - first) / step), 0)
+        return builder.map([count], lambda i: index_value(i, FLOAT64) * step + first).cast(dtype)
     begin, end, stride = size(start, "the start"), size(limit, "the limit"), integer(delta, "the step")
     length = ix.maximum(ix.ceil_div(end - begin if stride > 0 else begin - end, abs(stride)), 0)
     return builder.map([length], lambda i: index_value(begin + i * stride, dtype))

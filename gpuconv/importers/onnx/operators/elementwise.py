@@ -100,12 +100,16 @@ def max_(first: Value, *rest: Value) -> Value:
 
 @op("Mod")
 def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
-    return ops.remainder(a, b) if fmod else arithmetic.floor_mod(a, b)
+    return ops.remainder(a, b) if option("fmod", fmod, [0, 1]) else arithmetic.floor_mod(a, b)
 
 
 @op("BitShift")
 def bit_shift(x: Value, amount: Value, *, direction: str) -> Value:
-    return x << amount if option("direction", direction, ["LEFT", "RIGHT"]) == "LEFT" else x >> amount
+    """A device takes the amount modulo 32, so shifts by the whole width or more are spelled out."""
+    width = 8 * x.dtype.itemsize
+    left = option("direction", direction, ["LEFT", "RIGHT"]) == "LEFT"
+    beyond = 0 if left or x.dtype.kind == "u" else -(x < 0).cast(x.dtype)
+    return ops.where((amount >= 0) & (amount < width), x << amount if left else x >> amount, beyond)
 
 
 @op("Where")

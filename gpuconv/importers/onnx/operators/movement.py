@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.onnx.operators.arguments import Ints, integers, option, scalar
+from gpuconv.importers.onnx.operators.arguments import Ints, channels_first, channels_last, integers, option, scalar
 from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
@@ -137,3 +137,25 @@ def trilu(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
         return ops.where(offset >= diagonal if upper else offset <= diagonal, x[i], 0)
 
     return x.builder.map(x.shape, element)
+
+
+@op("DepthToSpace")
+def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    channels_major = option("mode", mode, ["DCR", "CRD"]) == "CRD"
+    return channels_first(movement.depth_to_space(channels_last(x), blocksize, channels_major))
+
+
+@op("SpaceToDepth")
+def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    channels_major = option("mode", mode, ["DCR", "CRD"]) == "CRD"
+    return channels_first(movement.space_to_depth(channels_last(x), blocksize, channels_major))
+
+
+@op("CenterCropPad")
+def center_crop_pad(x: Value, shape: Value, *, axes: Ints = ()) -> Value:
+    widths: list[tuple[Index, Index]] = [(0, 0)] * x.rank
+    for axis, size in zip(axes or range(x.rank), shape.indices("the shape"), strict=True):
+        growth = size - x.shape[axis]
+        before = ix.maximum(growth, 0) // 2 - ix.maximum(-growth, 0) // 2
+        widths[axis] = before, growth - before
+    return movement.pad(x, widths)

@@ -42,23 +42,14 @@ def batch_normalization(
 
 @op("LayerNormalization")
 def layer_normalization(
-    x: Value,
-    scale: Value,
-    bias: Value | None = None,
-    *,
-    node: Context,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
+    x: Value, scale: Value, bias: Value | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> list[Value]:
     wide, axes = widen(x), range(axis_index(axis, x.rank), x.rank)
-    y = reduction.standardize(wide, axes, epsilon).cast(x.dtype) * scale
-    results = [y if bias is None else y + bias]
-    if node.outputs > 1:
-        mean = reduction.mean(wide, axes, True)
-        inverse = ops.rsqrt(reduction.mean(ops.power(wide - mean, 2), axes, True) + epsilon)
-        results += [part.cast(element_type(stash_type)) for part in (mean, inverse)]
-    return results
+    mean = reduction.mean(wide, axes, True)
+    centred = wide - mean
+    inverse = ops.rsqrt(reduction.mean(centred * centred, axes, True) + epsilon)
+    y = (centred * inverse).cast(x.dtype) * scale
+    return [y if bias is None else y + bias, *(part.cast(element_type(stash_type)) for part in (mean, inverse))]
 
 
 @op("RMSNormalization")

@@ -1,0 +1,44 @@
+"""Control flow that is settled at conversion."""
+
+from gpuconv.importers.onnx.operators.arguments import Ints, scalar
+from gpuconv.importers.onnx.table import Subgraph, op
+from gpuconv.ir import index as ix
+from gpuconv.ir.builder import Value
+from gpuconv.nn import recurrent
+from gpuconv.nn.movement import flip, move_axis
+
+
+@op("If")
+def if_(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
+    return then_branch() if scalar(condition).array("the condition") else else_branch()
+
+
+@op("Scan", since=9)
+def scan(
+    *inputs: Value,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Ints = (),
+    scan_input_directions: Ints = (),
+    scan_output_axes: Ints = (),
+    scan_output_directions: Ints = (),
+) -> list[Value]:
+    state, sequences = list(inputs[:-num_scan_inputs]), list(inputs[-num_scan_inputs:])
+    for n, axis in enumerate(scan_input_axes):
+        sequences[n] = move_axis(sequences[n], axis, 0)
+    for n, backward in enumerate(scan_input_directions):
+        sequences[n] = flip(sequences[n], 0) if backward else sequences[n]
+    length = ix.fixed(sequences[0].shape[0], "the length of the scan")
+    for sequence in sequences:
+        sequence.builder.require_equal(sequence.shape[0], length, "the scanned inputs differ in length")
+    steps = []
+    for time in recurrent.times(length):
+        results = body(*state, *(recurrent.at_time(sequence, time) for sequence in sequences))
+        state = results[: len(state)]
+        steps.append(results[len(state) :])
+    outputs = [recurrent.stack(parts) for parts in zip(*steps)]
+    for n, backward in enumerate(scan_output_directions):
+        outputs[n] = flip(outputs[n], 0) if backward else outputs[n]
+    for n, axis in enumerate(scan_output_axes):
+        outputs[n] = move_axis(outputs[n], 0, axis)
+    return [*state, *outputs]

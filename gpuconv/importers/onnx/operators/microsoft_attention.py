@@ -1,0 +1,141 @@
+"""onnxruntime's attention operators."""
+
+import math
+from collections.abc import Sequence
+
+from gpuconv.errors import ModelError, UnsupportedError
+from gpuconv.importers.onnx.operators import attention as standard
+from gpuconv.importers.onnx.operators.arguments import Ints, option
+from gpuconv.importers.onnx.operators.microsoft import contrib
+from gpuconv.ir import index as ix
+from gpuconv.ir import ops
+from gpuconv.ir.builder import Value
+from gpuconv.ir.expr import index_value
+from gpuconv.ir.index import Index
+from gpuconv.ir.shape import describe
+from gpuconv.nn import attention as nn
+from gpuconv.nn.arithmetic import widen
+from gpuconv.nn.linear import matmul
+from gpuconv.nn.movement import concat, reshape, split, squeeze, unsqueeze
+from gpuconv.nn.reduction import softmax
+
+
+@contrib("Attention")
+def attention(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    past: Value | None = None,
+    score_bias: Value | None = None,
+    *,
+    num_heads: int,
+    qkv_hidden_sizes: Ints = (),
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+    unidirectional: int = 0,
+    do_rotary: int = 0,
+    past_present_share_buffer: int = 0,
+) -> list[Value]:
+    option("do_rotary", do_rotary, [0])
+    option("past_present_share_buffer", past_present_share_buffer, [0])
+    widths: Sequence[Index] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
+    projected = matmul(x, weights) if bias is None else matmul(x, weights) + bias
+    q, k, v = (nn.split_heads(part, num_heads) for part in split(projected, 2, widths))
+    if past is not None:
+        k, v = (concat([squeeze(old, [0]), new], 2) for old, new in zip(split(past, 0, [1, 1]), (k, v)))
+    y = _attend(q, k, v, mask, score_bias, scale, mask_filter_value, bool(unidirectional))
+    return [y, concat([unsqueeze(k, [0]), unsqueeze(v, [0])], 0)] if k.shape == v.shape else [y]
+
+
+@contrib("MultiHeadAttention")
+def multi_head_attention(
+    q: Value,
+    k: Value | None = None,
+    v: Value | None = None,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    score_bias: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    past_length: Value | None = None,
+    beams: Value | None = None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+    unidirectional: int = 0,
+) -> list[Value]:
+    if past_length is not None or beams is not None:
+        raise UnsupportedError("a cache that is updated in place is not supported; export without buffer sharing")
+    if k is None:
+        q, k, v = _unpacked(q, 3)
+    elif v is None:
+        k, v = _unpacked(k, 2)
+    if bias is not None:
+        width = q.shape[-1]
+        biases = split(bias, 0, [width, width, bias.shape[0] - 2 * width])
+        # Keys and values that are already split into heads are a cache, which has its bias.
+        q, k, v = (part + own if part.rank == 3 else part for part, own in zip((q, k, v), biases))
+    q, k, v = (nn.split_heads(part, num_heads) if part.rank == 3 else part for part in (q, k, v))
+    if (past_key is None) != (past_value is None):
+        raise ModelError("past_key and past_value must be given together")
+    if past_key is not None and past_value is not None:
+        k, v = concat([past_key, k], 2), concat([past_value, v], 2)
+    return [_attend(q, k, v, mask, score_bias, scale, mask_filter_value, bool(unidirectional)), k, v]
+
+
+@contrib("RotaryEmbedding")
+def rotary_embedding(
+    x: Value,
+    positions: Value,
+    cos: Value,
+    sin: Value,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    is_packed_batching: int = 0,
+    scale: float = 1.0,
+) -> Value:
+    option("is_packed_batching", is_packed_batching, [0])
+    option("scale", scale, [1.0])
+    if positions.rank < 2:  # only the first position is given
+        positions = reshape(positions, ()) + x.builder.map((1, x.shape[-2]), lambda _, n: index_value(n))
+    heads = num_heads or ix.fixed(x.shape[-1] // (2 * cos.shape[-1]), "the number of heads")
+    return standard.rotary_embedding(
+        x, cos, sin, positions, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=rotary_embedding_dim
+    )
+
+
+def _unpacked(x: Value, count: int) -> list[Value]:
+    """The parts of [batch, sequence, heads, count, features]."""
+    if x.rank != 5:
+        raise ModelError(f"a tensor of shape {describe(x.shape)} does not hold packed keys and values")
+    return [reshape(part, (*x.shape[:2], -1)) for part in split(x, 3, [1] * count)]
+
+
+def _attend(
+    q: Value, k: Value, v: Value, mask: Value | None, bias: Value | None, scale: float, penalty: float, causal: bool
+) -> Value:
+    scores = nn.scores(widen(q), widen(k), scale or None)
+    if bias is not None:
+        scores += widen(bias)
+    if mask is not None:
+        scores += (~_allowed(mask, scores)).cast(scores.dtype) * penalty
+    if causal:
+        scores = ops.where(nn.distances(scores) <= k.shape[2] - q.shape[2], scores, -math.inf)
+    return nn.merge_heads(nn.mix(softmax(scores, [-1]), widen(v))).cast(q.dtype)
+
+
+def _allowed(mask: Value, scores: Value) -> Value:
+    """A mask is flags for each key or for each pair, or else where the keys end and perhaps where they start."""
+    batch, keys = scores.shape[0], nn.key_positions(scores).cast(mask.dtype)
+    if mask.rank in (2, 3):
+        return unsqueeze(mask, [1, 2] if mask.rank == 2 else [1]) > 0
+    if mask.shape == (2 * batch,):
+        ends, starts = (reshape(half, (batch, 1, 1, 1)) for half in split(mask, 0, [batch, batch]))
+        return (keys >= starts) & (keys < ends)
+    if mask.shape != (batch,):
+        raise UnsupportedError(f"a mask of shape {describe(mask.shape)} is not supported; export with a 2-D mask")
+    return keys < reshape(mask, (batch, 1, 1, 1))

@@ -1,0 +1,71 @@
+"""Linear quantisation. Scales and zero points must broadcast against the data; `spread` makes them so."""
+
+from gpuconv.errors import ModelError
+from gpuconv.ir import index as ix
+from gpuconv.ir import ops
+from gpuconv.ir.builder import Value
+from gpuconv.ir.dtypes import FLOAT32, INT32, DType, extremes
+from gpuconv.ir.expr import Expr, index_value
+from gpuconv.ir.index import Index
+from gpuconv.ir.shape import describe
+from gpuconv.nn.arithmetic import as_float
+from gpuconv.nn.movement import axis_index, reshape
+from gpuconv.nn.reduction import reduce
+
+
+def spread(parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
+    """A parameter that is given for the whole of x, for each slice along an axis, or for each block along it."""
+    if ix.product(parameter.shape) == 1:
+        return reshape(parameter, ())
+    axis = axis_index(axis, x.rank)
+    message = f"scales or zero points {describe(parameter.shape)} do not fit axis {axis} of {describe(x.shape)}"
+    wanted = [ix.ceil_div(n, block) if a == axis else n for a, n in enumerate(x.shape)] if block else [x.shape[axis]]
+    if parameter.rank != len(wanted):
+        raise ModelError(message)
+    for a, b in zip(parameter.shape, wanted):
+        x.builder.require_equal(a, b, message)
+    if not block:
+        return reshape(parameter, (x.shape[axis], *[1] * (x.rank - axis - 1)))
+    return x.builder.map(x.shape, lambda *i: parameter[*i[:axis], i[axis] // block, *i[axis + 1 :]])
+
+
+def centre(codes: Value, zero: Value | None) -> Value:
+    """The codes less their zero point, as int32."""
+    return codes.cast(INT32) if zero is None else codes.cast(INT32) - zero.cast(INT32)
+
+
+def dequantize(codes: Value, scale: Value, zero: Value | None = None) -> Value:
+    """The result is at least float32."""
+    scale = as_float(scale)
+    return centre(codes, zero).cast(scale.dtype) * scale
+
+
+def quantize(x: Value, scale: Value, zero: Value | None, dtype: DType) -> Value:
+    return saturate(x.cast(scale.dtype) / scale, zero, dtype)
+
+
+def saturate(steps: Value, zero: Value | None, dtype: DType) -> Value:
+    """The codes nearest to a real number of steps from the zero point. Halves go to the even neighbour."""
+    whole = ops.round_even(as_float(steps))
+    return ops.clamp(whole if zero is None else whole + zero.cast(whole.dtype), *extremes(dtype)).cast(dtype)
+
+
+def dynamic_parameters(x: Value, dtype: DType) -> tuple[Value, Value]:
+    """The scale and zero point whose codes just cover zero and all of x."""
+    first, last = extremes(dtype)
+    least = ops.minimum(reduce("min", x, range(x.rank)), 0).cast(FLOAT32)
+    most = ops.maximum(reduce("max", x, range(x.rank)), 0).cast(FLOAT32)
+    scale = ops.where(most > least, (most - least) / (last - first), 1)
+    return scale, saturate(first - least / scale, None, dtype)
+
+
+def unpack(packed: Value, bits: int, count: Index) -> Value:
+    """The first `count` codes of each row of bytes, as int32. Low bits come first."""
+    per_byte = 8 // bits
+    packed.builder.require_at_most(count, packed.shape[-1] * per_byte, f"{packed.shape[-1]} bytes hold too few codes")
+
+    def element(*i: Index) -> Expr:
+        byte = packed[*i[:-1], i[-1] // per_byte].cast(INT32)
+        return byte if bits == 8 else (byte >> index_value(i[-1] % per_byte * bits, INT32)) & ((1 << bits) - 1)
+
+    return packed.builder.map((*packed.shape[:-1], count), element)

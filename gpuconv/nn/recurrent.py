@@ -1,0 +1,129 @@
+"""Recurrent cells, and their unrolling over a sequence of bounded length."""
+
+from collections.abc import Callable, Sequence
+
+from gpuconv.errors import UnsupportedError
+from gpuconv.ir import index as ix
+from gpuconv.ir import ops
+from gpuconv.ir.builder import Value
+from gpuconv.ir.expr import less
+from gpuconv.ir.index import Index
+from gpuconv.nn.linear import matmul
+from gpuconv.nn.movement import concat, split, take_range, unsqueeze
+
+Activation = Callable[[Value], Value]
+State = Sequence[Value]  # each is [batch, hidden], and the first is the cell's output
+Cell = Callable[[Value, State], State]  # takes one step's input, already multiplied by its weights and biased
+
+MAX_STEPS = 2048
+_JOINED_AT_ONCE = 4
+
+
+def simple_cell(weights: Value, activate: Activation = ops.tanh) -> Cell:
+    """`weights` are [hidden, hidden]."""
+    return lambda x, state: [activate(x + matmul(state[0], weights))]
+
+
+def gru_cell(
+    weights: Value, bias: Value, reset_after: bool, gate: Activation = ops.sigmoid, activate: Activation = ops.tanh
+) -> Cell:
+    """`weights` are [hidden, 3 × hidden] and `bias` is [3 × hidden], in the order update, reset, candidate."""
+    size = weights.shape[0]
+    gate_weights, candidate_weights = split(weights, 1, [2 * size, size])
+    gate_bias, candidate_bias = split(bias, 0, [2 * size, size])
+
+    def step(x: Value, state: State) -> State:
+        (hidden,) = state
+        gates, candidate = split(x, 1, [2 * size, size])
+        if reset_after:
+            recurrent_gates, recurrent = split(matmul(hidden, weights) + bias, 1, [2 * size, size])
+        else:
+            recurrent_gates = matmul(hidden, gate_weights) + gate_bias
+        update, reset = split(gate(gates + recurrent_gates), 1, [size, size])
+        candidate += reset * recurrent if reset_after else matmul(reset * hidden, candidate_weights) + candidate_bias
+        return [(1 - update) * activate(candidate) + update * hidden]
+
+    return step
+
+
+def lstm_cell(
+    weights: Value,
+    order: str = "ifco",
+    gate: Activation = ops.sigmoid,
+    activate: Activation = ops.tanh,
+    squash: Activation = ops.tanh,
+    peepholes: Value | None = None,
+    coupled: bool = False,
+) -> Cell:
+    """`weights` are [hidden, 4 × hidden]. `order` names their blocks: input, forget, candidate and output.
+
+    `peepholes` are [3 × hidden], in the same order less the candidate. If `coupled`, forget is 1 - input.
+    """
+    size = weights.shape[0]
+    peeps = {} if peepholes is None else dict(zip(order.replace("c", ""), split(peepholes, 0, [size] * 3)))
+
+    def step(x: Value, state: State) -> State:
+        hidden, memory = state
+        sums = dict(zip(order, split(x + matmul(hidden, weights), 1, [size] * 4)))
+
+        def opening(name: str, seen: Value) -> Value:
+            return gate(sums[name] + peeps[name] * seen if peeps else sums[name])
+
+        write = opening("i", memory)
+        memory = (1 - write if coupled else opening("f", memory)) * memory + write * activate(sums["c"])
+        return [opening("o", memory) * squash(memory), memory]
+
+    return step
+
+
+def unroll(
+    cell: Cell, x: Value, state: State, lengths: Value | None = None, reverse: bool = False
+) -> tuple[Value, State]:
+    """Run a cell over x [time, batch, features], giving the output of every step and the last state.
+
+    Past a sequence's entry in `lengths` [batch], its state stands still and its output is zero.
+    """
+    builder, length = x.builder, x.shape[0]
+    if lengths is not None:
+        given = lengths
+        builder.require_equal(given.shape[0], x.shape[1], "there is not one length for each sequence")
+        message = f"a sequence's length is outside 0..{length}"
+        lengths = builder.map(
+            (x.shape[1], 1), lambda b, _: builder.check((given[b] >= 0) & (given[b] <= length), given[b], message)
+        )
+    direction, outputs = -1 if reverse else 1, []
+    for time in times(length)[::direction]:
+        new = cell(at_time(x, time), state)
+        live = _has_step(x, time) if lengths is None else lengths > time
+        outputs.append(new[0] if lengths is None else ops.where(live, new[0], 0))
+        certain = lengths is None and time < ix.low(length)
+        state = new if certain else [ops.where(live, fresh, old) for fresh, old in zip(new, state)]
+    return take_range(stack(outputs[::direction]), 0, 0, length), state
+
+
+def times(length: Index) -> range:
+    """The steps to unroll for the longest sequence."""
+    if not 0 < ix.high(length) <= MAX_STEPS:
+        raise UnsupportedError(
+            f"a sequence is unrolled, so it needs 1 to {MAX_STEPS} steps, not {ix.high(length)}; "
+            "change its length with --shape or --dim"
+        )
+    return range(ix.high(length))
+
+
+def at_time(x: Value, time: int) -> Value:
+    """One step of a sequence, or its last if it is shorter."""
+    x.builder.require_at_most(1, x.shape[0], "the sequence is empty")
+    return x.builder.map(x.shape[1:], lambda *i: x[ix.minimum(time, x.shape[0] - 1), *i])
+
+
+def stack(steps: Sequence[Value]) -> Value:
+    """Join steps along a new first axis, a few at a time so that no kernel reads many tensors."""
+    parts = [unsqueeze(step, [0]) for step in steps]
+    while len(parts) > 1:
+        parts = [concat(parts[n : n + _JOINED_AT_ONCE], 0) for n in range(0, len(parts), _JOINED_AT_ONCE)]
+    return parts[0]
+
+
+def _has_step(x: Value, time: int) -> Value:
+    return x.builder.map((), lambda: less(time, x.shape[0]))

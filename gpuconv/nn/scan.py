@@ -1,0 +1,55 @@
+"""Running totals in a logarithmic number of passes."""
+
+from collections.abc import Callable, Sequence
+
+from gpuconv.ir import index as ix
+from gpuconv.ir import ops
+from gpuconv.ir.builder import Value
+from gpuconv.ir.expr import Expr, choose, less
+from gpuconv.ir.index import Index
+from gpuconv.ir.nodes import neutral
+from gpuconv.nn.arithmetic import widen
+from gpuconv.nn.movement import axis_index, flip, pad
+
+Position = Sequence[Index]
+
+_MAX_RADIX = 32
+
+
+def cumulative(op: str, x: Value, axis: int, exclusive: bool = False, reverse: bool = False) -> Value:
+    """Running add, mul, min or max along an axis."""
+    axis = axis_index(axis, x.rank)
+    y = widen(flip(x, axis) if reverse else x)
+    if exclusive:
+        y = pad(y, [(1, -1) if a == axis else (0, 0) for a in range(x.rank)], neutral(op, y.dtype).value)
+    y = scan(op, y, axis)
+    return (flip(y, axis) if reverse else y).cast(x.dtype)
+
+
+def scan(op: str, x: Value, axis: int, same_run: Callable[[Position, Position], Expr] | None = None) -> Value:
+    """With `same_run`, which compares two positions, the total starts afresh in each run of neighbours.
+
+    Each pass combines `radix` totals that lie `stride` apart, so an element's reach grows by that factor.
+    """
+    radix, strides = passes(ix.high(x.shape[axis]), _MAX_RADIX)
+
+    def widened(totals: Value, stride: int) -> Value:
+        def element(*i: Index) -> Expr:
+            here = i[:-1]
+            there = (*i[:axis], i[axis] - i[-1] * stride, *here[axis + 1 :])
+            nothing = totals[here] if op in ("min", "max") else neutral(op, x.dtype)
+            part = ops.where(same_run(here, there), totals[there], nothing) if same_run else totals[there]
+            return choose(less(-1, there[axis]), part, nothing)
+
+        return x.builder.reduce(op, x.shape, [radix], element)
+
+    for stride in strides:
+        x = widened(x, stride)
+    return x
+
+
+def passes(count: int, max_radix: int) -> tuple[int, list[int]]:
+    """The least radix that covers `count` in the fewest passes, and the stride of each pass."""
+    levels = next(n for n in range(64) if max_radix**n >= count)
+    radix = next(r for r in range(1, max_radix + 1) if r**levels >= count)
+    return radix, [radix**level for level in range(levels)]
