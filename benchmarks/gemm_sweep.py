@@ -122,7 +122,7 @@ def sweep(problems: list[Problem], tiles: int, random: np.random.Generator, out:
     jobs = [
         (problem, tile, LIMITS)
         for problem in problems
-        for tile in promising(problem, candidates(LIMITS), tiles, random)
+        for tile in promising(problem, candidates(LIMITS, False), tiles, random)
     ]
     rows = [
         [dataclasses.astuple(problem), dataclasses.astuple(tile), round(us, 2)]

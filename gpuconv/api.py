@@ -36,7 +36,7 @@ def convert(
     takes the limits of `adapter`.
     """
     interface = Interface.parse(shapes, dims, outputs, fix)
-    destination = choose_destination(targets, limits, {}, favor, precision, adapter)
+    destination = choose_destination(targets, limits=limits, favor=favor, precision=precision, adapter=adapter)
     compilation = Compilation(Path(dump) if dump else None)
     compilation.read(model, interface)
     compilation.lay_out(destination)
@@ -45,11 +45,12 @@ def convert(
 
 def choose_destination(
     targets: Sequence[str],
-    limits: LimitsSpec,
-    overrides: Mapping[str, int | str],
-    favor: str,
-    precision: str,
-    adapter: int | str | None,
+    *,
+    limits: LimitsSpec = "web",
+    overrides: Mapping[str, int | str] | None = None,
+    favor: str = "speed",
+    precision: str = "fp32",
+    adapter: int | str | None = None,
 ) -> Destination:
     names = tuple(dict.fromkeys([targets] if isinstance(targets, str) else targets or TARGETS[:1]))
     for name in names:
@@ -66,7 +67,7 @@ def choose_destination(
         _require_one_of("limits", limits, [*PROFILES, "adapter"])
         base = PROFILES[limits]
     # A browser always checks bounds. A bundle for this very adapter need not, since its indices are in range.
-    return Destination(names, base.override(overrides), favor == "memory", bounds_checks=limits != "adapter")
+    return Destination(names, base.override(overrides or {}), favor == "memory", bounds_checks=limits != "adapter")
 
 
 def _require_one_of(what: str, value: str, known: Sequence[str]) -> None:

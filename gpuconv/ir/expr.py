@@ -220,8 +220,9 @@ def _operation(name: str, operands: Sequence[Any], dtype: DType | None) -> Expr:
     if name not in ("cast", "bitcast"):
         dtype = BOOL if name in PREDICATES else common
     assert dtype is not None
-    if all(isinstance(arg, Const) for arg in args):
-        return const(compute(name, [np.asarray(arg.value, arg.dtype) for arg in args], dtype), dtype)
+    known = [np.asarray(arg.value, arg.dtype) for arg in args if isinstance(arg, Const)]
+    if len(known) == len(args):
+        return const(compute(name, known, dtype), dtype)
     return _on_indices(name, args, dtype) or _identity(name, args, dtype) or Op(name, args, dtype)
 
 

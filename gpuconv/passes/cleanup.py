@@ -1,7 +1,7 @@
 """Constant folding, common subexpressions, and views."""
 
 import dataclasses
-from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
@@ -90,10 +90,10 @@ class Deduplicate:
     """Common subexpression elimination. One instance serves one sweep."""
 
     def __init__(self) -> None:
-        self._seen: dict[Hashable, Node] = {}
+        self._seen: dict[tuple[Any, ...], Node] = {}
 
     def merge_duplicates(self, node: Node, uses: Uses) -> Node | None:
-        key: Hashable
+        key: tuple[Any, ...]
         if isinstance(node, Input) or (isinstance(node, Constant) and node.data.size > _SMALL_ELEMENTS):
             return None
         if isinstance(node, Constant):

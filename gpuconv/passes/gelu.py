@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 from numpy.polynomial import Polynomial
 
 from gpuconv.ir import ops
@@ -38,7 +39,7 @@ def recognise_gelu(node: Node, uses: Uses) -> Node | None:
         if isinstance(curve, Op) and curve.name in _FORMS:
             wanted, function = _FORMS[curve.name]
             found = _polynomial(curve.args[0], x, matcher, _MAX_DEPTH)
-            if found is not None and abs((found - Polynomial(wanted)).coef).max() < _TOLERANCE:
+            if found is not None and np.abs((found - Polynomial(wanted)).coef).max() < _TOLERANCE:
                 return Map.of(Operand(node.shape, function(x)), matcher.sources(node))
     return None
 

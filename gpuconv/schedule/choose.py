@@ -5,20 +5,21 @@ from gpuconv.ir import index as ix
 from gpuconv.ir.expr import walk
 from gpuconv.ir.nodes import Attention, MatMul, Node, Reduce, Rows
 from gpuconv.layout.axis_order import innermost_axis
+from gpuconv.options import Destination
 from gpuconv.schedule.attention_tiles import attention_tiles
 from gpuconv.schedule.gemm_tiles import choose_gemm
 from gpuconv.schedule.sizes import power_of_two_above, power_of_two_below, typical
 from gpuconv.schedule.tiles import ElementTile, ReduceTile, Tile
-from gpuconv.target import Limits
 
 _BUSY_THREADS = 1 << 16  # about what it takes to fill a large GPU
 _MAX_WINDOW_PARTS = 1400  # of an unrolled window's expression
 _MAX_WINDOW = 81
 
 
-def choose_tile(node: Node, limits: Limits) -> Tile:
+def choose_tile(node: Node, destination: Destination) -> Tile:
+    limits = destination.limits
     if isinstance(node, MatMul):
-        return choose_gemm(node, limits)[0]
+        return choose_gemm(node, destination)[0]
     if isinstance(node, Attention):
         return attention_tiles(node, limits)[0]
     threads = power_of_two_below(min(limits.max_workgroup_invocations, limits.max_workgroup_bytes // 16, 256))

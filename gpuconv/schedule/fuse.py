@@ -9,6 +9,7 @@ from gpuconv.ir.graph import Graph, Uses, inline, merge_sources, with_inputs
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Attention, Map, MatMul, Node, Operand, Reduce, Rows
 from gpuconv.ir.shape import axes, axis_vars, flatten, invert, max_elements
+from gpuconv.options import Destination
 from gpuconv.schedule.choose import choose_tile
 from gpuconv.schedule.kernel import Kernel, bindings_needed, result_of
 from gpuconv.target import Limits
@@ -103,7 +104,8 @@ def _find_anchor(node: Node, uses: Uses, limits: Limits) -> tuple[Load, tuple[In
     return None
 
 
-def form_kernels(graph: Graph, limits: Limits) -> list[Kernel]:
+def form_kernels(graph: Graph, destination: Destination) -> list[Kernel]:
+    limits = destination.limits
     anchors = {node: found for node in graph.nodes if (found := _find_anchor(node, graph.uses, limits))}
     claimed = {load.node for load, _ in anchors.values()}
     kernels = []
@@ -118,5 +120,5 @@ def form_kernels(graph: Graph, limits: Limits) -> list[Kernel]:
         offset = flatten(position, node.shape)
         assert ix.variables(offset) <= set(axis_vars(anchor.shape))
         sources = merge_sources(anchor.sources, node.sources)
-        kernels.append(Kernel(anchor, choose_tile(anchor, limits), epilogue, offset, node, sources))
+        kernels.append(Kernel(anchor, choose_tile(anchor, destination), epilogue, offset, node, sources))
     return kernels

@@ -41,6 +41,8 @@ class Coefficients:
     fetch_direct: float = 4.0
     fetch_window: float = 8.0
     fetch_gathered: float = 30.0
+    transpose: float = 6.0
+    k_major_gain: float = 0.08
     cache_pipe: float = 2.0
     cache_lines: float = 1.0
     step: float = 15.0
@@ -64,8 +66,10 @@ class TileTable:
 
     def __init__(self, tiles: Sequence[GemmTile]) -> None:
         self.tiles = list(tiles)
-        rows = [(t.down, t.across, t.rows, t.columns, t.depth, t.slices, t.staged) for t in tiles]
-        self.down, self.across, self.rows, self.columns, self.depth, self.slices, self.staged = np.array(rows, float).T
+        rows = [(t.down, t.across, t.rows, t.columns, t.depth, t.slices, t.staged, t.k_major) for t in tiles]
+        self.down, self.across, self.rows, self.columns, self.depth, self.slices, self.staged, self.k_major = np.array(
+            rows, float
+        ).T
 
 
 def predict(problem: Problem, t: TileTable, c: Coefficients) -> np.ndarray:
@@ -83,6 +87,7 @@ def predict(problem: Problem, t: TileTable, c: Coefficients) -> np.ndarray:
     issue = c.multiply * t.rows * t.columns * share + c.step
     issue += np.where(staged, c.shared_issue * (reads_a + reads_b) + c.fetch * fetches, c.fetch_direct * fetches)
     issue += fetches_a * (c.fetch_window * problem.windows + c.fetch_gathered * problem.gathered)
+    issue += t.k_major * (c.transpose * fetches_a - c.k_major_gain * t.rows * t.columns * share)
     lines_a = np.maximum(32 / t.across, 1)
     lines_b = np.maximum(32 / (t.across * t.down), 1) * np.maximum(t.across / 8, 1)
     cached = c.cache_pipe * fetches + c.cache_lines * (
@@ -93,7 +98,12 @@ def predict(problem: Problem, t: TileTable, c: Coefficients) -> np.ndarray:
     results = t.rows * t.columns / 4
     ending = c.store * np.ceil(results / t.slices) + c.reduce * results * (t.slices > 1)
 
-    registers = t.rows * t.columns + np.where(staged, 4 * t.rows + t.columns, 0) + 4 * fetches + c.spare_registers
+    registers = (
+        t.rows * t.columns
+        + np.where(staged, (4 - 2.5 * t.k_major) * t.rows + t.columns, 0)
+        + 4 * fetches
+        + c.spare_registers
+    )
     room = np.minimum(_REGISTERS / (np.minimum(registers, 255) * warps * 32), np.minimum(_THREADS / threads, _GROUPS))
     room = np.maximum(np.floor(np.minimum(room, _SHARED_BYTES / (4 * t.depth * (height + width) * staged + 1024))), 1)
 

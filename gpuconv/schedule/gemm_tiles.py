@@ -14,6 +14,7 @@ from gpuconv.ir.index import Var
 from gpuconv.ir.lanes import LANE, reads_whole_vectors
 from gpuconv.ir.nodes import MatMul
 from gpuconv.ir.shape import axes
+from gpuconv.options import Destination
 from gpuconv.schedule.gemm_cost import Coefficients, Problem, TileTable, predict
 from gpuconv.schedule.sizes import sample
 from gpuconv.schedule.tiles import GemmTile
@@ -27,22 +28,23 @@ _MAX_STEP_MULTIPLIES = 1024  # longer steps gain nothing, and compile slowly
 _SUM_US, _SUM_BYTES_PER_US = 2.4, 3e6  # the dispatch that adds up the parts
 
 
-def choose_gemm(node: MatMul, limits: Limits, *, may_split: bool = False) -> tuple[GemmTile, int]:
+def choose_gemm(node: MatMul, destination: Destination, *, may_split: bool = False) -> tuple[GemmTile, int]:
     """The tile, and the number of parts to split K into."""
     a = node.operands[0]
     g, m, _ = axes(a.shape)
     vector = a.at([g, m, Var("k", ix.ceil_div(node.depth, 4)).index * 4 + LANE])
     windows, gathered = isinstance(a.body, Choose), node.depth % 4 != 0 or not reads_whole_vectors(vector)
-    problems = (
-        Problem(*(sample(size, share) for size in (*node.shape, node.depth)), windows, gathered) for share in _SHARES
-    )  # type: ignore[call-arg]
-    room = limits.max_tensor_bytes // (4 * max(ix.high(ix.product(node.shape)), 1)) if may_split else 1
-    return _cheapest(tuple(dict.fromkeys(problems)), limits, min(room, _PARTS[-1]))
+    sizes = ([sample(size, share) for size in (*node.shape, node.depth)] for share in _SHARES)
+    problems = (Problem(count, m, n, k, windows, gathered) for count, m, n, k in sizes)
+    room = destination.limits.max_tensor_bytes // (4 * max(ix.high(ix.product(node.shape)), 1)) if may_split else 1
+    return _cheapest(
+        tuple(dict.fromkeys(problems)), destination.limits, destination.bounds_checks, min(room, _PARTS[-1])
+    )
 
 
 @lru_cache(maxsize=4096)
-def _cheapest(problems: tuple[Problem, ...], limits: Limits, most_parts: int) -> tuple[GemmTile, int]:
-    table, depth = candidates(limits), problems[-1].k
+def _cheapest(problems: tuple[Problem, ...], limits: Limits, checked: bool, most_parts: int) -> tuple[GemmTile, int]:
+    table, depth = candidates(limits, checked), problems[-1].k
     options = [
         1,
         *(n for n in _PARTS if n <= most_parts and depth >= n * _MIN_PART_DEPTH and (depth % (4 * n) == 0 or n > 18)),
@@ -61,12 +63,13 @@ def _split_time(problem: Problem, parts: int, table: TileTable) -> np.ndarray:
 
 
 @cache
-def candidates(limits: Limits) -> TileTable:
+def candidates(limits: Limits, checked: bool) -> TileTable:
     tiles = [
         tile
         for tile in _all_tiles()
         if tile.threads <= limits.max_workgroup_invocations and tile.least_workgroup_bytes <= limits.max_workgroup_bytes
     ]
+    tiles = [tile for tile in tiles if not (checked and tile.k_major)]
     if not tiles:
         raise LimitError(
             f"matrix products need max_workgroup_invocations of at least 32, not {limits.max_workgroup_invocations}"
@@ -88,6 +91,8 @@ def _all_tiles() -> Iterator[GemmTile]:
                     and fetches <= 8
                 ):
                     yield tile
+                    if rows % 4 == 0:
+                        yield dataclasses.replace(tile, k_major=True)
     for down, across, slices in product((1, 2, 4, 8, 16, 32), (1, 2, 4, 8, 16, 32), (1, 2, 4, 8, 16, 32, 64)):
         if down * across * slices in (32, 64, 128, 256):
             for rows, columns, vectors in product((1, 2, 4, 8), (4, 8), (1, 2, 4)):

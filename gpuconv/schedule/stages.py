@@ -14,9 +14,9 @@ from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Attention, Map, MatMul, Node, Operand, Reduce, Rows, neutral
 from gpuconv.ir.shape import max_elements, unflatten
 from gpuconv.layout.sgemm import flatten_batches
+from gpuconv.options import Destination
 from gpuconv.schedule.attention_tiles import attention_tiles
 from gpuconv.schedule.gemm_tiles import choose_gemm
-from gpuconv.target import Limits
 
 _MAX_ROW = 1 << 17
 _LONG_SUM = 1 << 11
@@ -25,12 +25,12 @@ _MAX_UNROLLED_PARTS = 32
 
 
 class Stager:
-    def __init__(self, limits: Limits) -> None:
-        self.limits = limits
+    def __init__(self, destination: Destination) -> None:
+        self.destination, self.limits = destination, destination.limits
 
     def split_long_sums(self, node: Node, uses: Uses) -> Node | None:
         if isinstance(node, MatMul):
-            parts = choose_gemm(node, self.limits, may_split=True)[1]
+            parts = choose_gemm(node, self.destination, may_split=True)[1]
             return split_product(node, parts) if parts > 1 else None
         if isinstance(node, Reduce):
             return self._split_reduce(node)

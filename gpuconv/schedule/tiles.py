@@ -36,7 +36,8 @@ class GemmTile:
     """A workgroup has `down` × `across` threads, each with `rows` × `columns` results in registers.
 
     `slices` such teams share K and add their results at the end. Each step covers `depth` of K, which is
-    `staged` through workgroup memory or else read directly.
+    `staged` through workgroup memory or else read directly. A `k_major` tile stages its left operand
+    transposed, which saves registers, but pays only where bounds checks do not keep the reads apart.
     """
 
     down: int
@@ -46,7 +47,7 @@ class GemmTile:
     depth: int
     slices: int = 1
     staged: bool = True
-    variant: str = ""
+    k_major: bool = False
 
     @property
     def height(self) -> int:
@@ -67,11 +68,12 @@ class GemmTile:
     @property
     def least_workgroup_bytes(self) -> int:
         """The slices add up their results at least a row at a time."""
-        return max(self.staged_bytes, 4 * self.threads * self.columns if self.slices > 1 else 0)
+        left = 4 * self.depth * self.height if self.k_major else 0
+        return max(self.staged_bytes, left + 4 * self.threads * self.columns if self.slices > 1 else 0)
 
     def __str__(self) -> str:
         slices = f", K in {self.slices} slices" if self.slices > 1 else ""
-        direct = "" if self.staged else ", unstaged"
+        direct = ", K-major" if self.k_major else "" if self.staged else ", unstaged"
         return f"{self.height}×{self.width}×{self.depth}, {self.rows}×{self.columns} a thread{slices}{direct}"
 
 

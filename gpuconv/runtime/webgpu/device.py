@@ -75,7 +75,7 @@ class Gpu:
         """Compile in parallel: drivers do that outside Python's lock."""
         pool = ThreadPoolExecutor(os.cpu_count())
         try:
-            yield from pool.map(lambda kernel: self.pipeline(*kernel, bounds_checks), kernels)
+            yield from pool.map(lambda kernel: self.pipeline(kernel[0], kernel[1], bounds_checks), kernels)
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -16,6 +16,7 @@ from gpuconv.progress import Progress
 from gpuconv.runtime.adapters import Adapter
 from gpuconv.runtime.webgpu.device import device_errors, native, open_gpu
 from gpuconv.runtime.webgpu.link import Commands, Copy, Dispatch, Link
+from gpuconv.runtime.webgpu.timing import has_timestamps, time_passes
 
 _USAGES = {
     "scratch": "STORAGE",
@@ -138,6 +139,27 @@ class Program:
             self.write_inputs(arrays, sizes)
             self.link.execute(sized.commands)
             return self.read_outputs(sized)
+
+    @property
+    def timer(self) -> str:
+        return "timestamp queries" if has_timestamps(self.gpu.device) else "the wall clock"
+
+    def time_kernels(self, sizes: Mapping[str, int]) -> list[float]:
+        """Milliseconds for each step, on the inputs of the last run."""
+        with device_errors("timing kernels"):
+            return time_passes(self.gpu.device, [[dispatch] for dispatch in self.sized(sizes).commands.dispatches])
+
+    def time_transfers(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> tuple[float, float]:
+        """Milliseconds to copy the inputs in, and to read the outputs back, each as a trip of its own."""
+        sized = self.sized(sizes)
+        with device_errors("timing transfers"):
+            start = time.perf_counter()
+            self.write_inputs(arrays, sizes)
+            self.link.execute(Commands(sized.commands.uploads, [], []))
+            middle = time.perf_counter()
+            self.link.execute(Commands([], [], sized.commands.downloads))
+            self.read_outputs(sized)
+            return (middle - start) * 1e3, (time.perf_counter() - middle) * 1e3
 
     def write_inputs(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> None:
         io = self.plan.io

@@ -93,11 +93,11 @@ class _Attention:
         for d in range(self.depth):
             keys = [self._read("block", offset * self.stride + d) for offset in offsets]
             for r, row in enumerate(self.rows):
-                query = self._read("queries", row * self.stride + d)
+                vector = self._read("queries", row * self.stride + d)
                 for j, key in enumerate(keys):
                     text = f"dot{r}_{j}"
                     for lane in "xyzw":
-                        text = f"fma({query}.{lane}, {key}.{lane}, {text})"
+                        text = f"fma({vector}.{lane}, {key}.{lane}, {text})"
                     self.line(f"dot{r}_{j} = {text};")
         positions = [self._key(step, offset) for offset in offsets]
         for r, (row, query) in enumerate(zip(self.rows, queries)):

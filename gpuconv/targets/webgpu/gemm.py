@@ -4,7 +4,7 @@ Rows and columns past the edge repeat the last one and are never stored, so the 
 for them. Only a ragged end of K is filled with zeros.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import is_float
@@ -62,7 +62,7 @@ class _Gemm:
 
     def _seat(self, member: Index) -> tuple[Index, Index]:
         tile = self.tile
-        if not tile.staged or tile.across % _WARP_WIDTH or tile.down % _WARP_HEIGHT or "w" in tile.variant:
+        if not tile.staged or tile.across % _WARP_WIDTH or tile.down % _WARP_HEIGHT:
             return ix.divide(member, tile.across)
         shape = tile.down // _WARP_HEIGHT, tile.across // _WARP_WIDTH, _WARP_HEIGHT, _WARP_WIDTH
         patch_y, patch_x, y, x = unflatten(member, shape)
@@ -72,7 +72,7 @@ class _Gemm:
         )
 
     def _row_of(self, y: Index, row: Index) -> Index:
-        if "t" in self.tile.variant or "s" in self.tile.variant:
+        if self.tile.k_major:  # four neighbouring rows, which the driver then reads as one vector
             return (y + row // 4 * self.tile.down) * 4 + row % 4
         return y + row * self.tile.down
 
@@ -89,18 +89,13 @@ class _Gemm:
         value = vector_at(lambda n: self.b.at([self.batch, k, n]), column, self.n, zero_tail=False)
         return choose(less(k, self.k), value, const(0, self.dtype))
 
-    def _multiply(self, a: Sequence[str], b: Callable[[int, int], str]) -> None:
-        """Four steps of K: `a` holds a vector along K for each row, and `b` gives a vector for a step and a column."""
-        for step, lane in enumerate("xyzw"):
-            self._outer([f"{name}.{lane}" for name in a], [b(step, column) for column in range(self.tile.columns // 4)])
-
-    def _outer(self, a: Sequence[str], b: Sequence[str]) -> None:
+    def _multiply(self, a: Sequence[str], b: Sequence[str]) -> None:
         form = "{sum} = fma(vec4({a}), {b}, {sum});" if is_float(self.dtype) else "{sum} += {a} * {b};"
         for left, sums in zip(a, self.sums):
             self.shader.code.line(" ".join(form.format(sum=name, a=left, b=right) for name, right in zip(sums, b)))
 
-    def _shared(self, index: Index) -> str:
-        return self.shader.let(f"tile[{self.shader.index(index)}]")
+    def _shared(self, array: str, index: Index) -> str:
+        return self.shader.let(f"{array}[{self.shader.index(index)}]")
 
     def direct_loop(self) -> None:
         """Each thread reads its own operands. With little reuse to be had, that beats waiting at barriers."""
@@ -113,114 +108,59 @@ class _Gemm:
             a = [[shader.let(shader.vector(self._a(row, k))) for row in rows] for k in ks]
             b = [[[shader.let(shader.vector(self._b(4 * k + n, c))) for c in columns] for n in range(4)] for k in ks]
             for left, right in zip(a, b):
-                self._multiply(left, lambda n, column, right=right: right[n][column])  # type: ignore[misc]
+                for lane, vectors in zip("xyzw", right):
+                    self._multiply([f"{name}.{lane}" for name in left], vectors)
 
     def staged_loop(self) -> None:
+        """Blocks of both operands pass through workgroup memory, and the next pair is fetched meanwhile."""
         shader, tile = self.shader, self.tile
         k_vectors, width = tile.depth // 4, tile.width // 4
-        double = "d" in tile.variant
-        room = shader.limits.max_workgroup_bytes // (2 if double else 1) - tile.staged_bytes
-        stride = k_vectors + (
-            room >= 16 * tile.height and k_vectors > 2 and "n" not in tile.variant
-        )  # an odd stride spreads rows over the banks
-        transposed, scalars = "t" in tile.variant, "s" in tile.variant
-        b_start = 0 if scalars else tile.depth * tile.height // 4 if transposed else tile.height * stride
-        size = b_start + tile.depth * width
-        self.vectors = size * (2 if double else 1)
-        sa = tile.height + (4 if room >= 16 * tile.depth else 0)
-        if scalars:
-            shader.workgroup_array("tile_a", self.dtype, False, tile.depth * sa * (2 if double else 1))
-
-        if transposed:
-            parts = [
-                Stage(shader, "next_a", self.thread, tile.height // 4, k_vectors, self.dtype, "r" in tile.variant)
-                for _ in range(4)
-            ]
-            part_rows = [[self._row(item.row * 4 + n) for item in part.items] for n, part in enumerate(parts)]
+        # Padding, where there is room for it, spreads neighbouring lines of the left block over the banks.
+        room = shader.limits.max_workgroup_bytes - tile.least_workgroup_bytes
+        if tile.k_major:
+            stride, b_start = tile.height + 4 * (room >= 16 * tile.depth), 0
+            shader.workgroup_array("left", self.dtype, False, tile.depth * stride)
         else:
-            a = Stage(shader, "next_a", self.thread, tile.height, k_vectors, self.dtype, innermost_axis(self.a) == 1)
-            rows = [self._row(item.row) for item in a.items]
+            stride = k_vectors + (room >= 16 * tile.height and k_vectors > 2)
+            b_start = tile.height * stride
+        self.vectors = b_start + tile.depth * width
+
+        a = Stage(shader, "next_a", self.thread, tile.height, k_vectors, self.dtype, innermost_axis(self.a) == 1)
         b = Stage(shader, "next_b", self.thread, tile.depth, width, self.dtype, innermost_axis(self.b) == 1)
+        rows = [self._row(item.row) for item in a.items]
         columns = [self._column(item.column) for item in b.items]
 
         def fetch(step: Index) -> None:
-            if transposed:
-                for n, item in enumerate(parts[0].items):
-                    with shader.when(item.mine):
-                        for part, r in zip(parts, part_rows):
-                            shader.code.line(
-                                f"{part.items[n].register} = {shader.vector(self._a(r[n], step * k_vectors + item.column))};"
-                            )
-            else:
-                a.fetch(lambda number, _, column: self._a(rows[number], step * k_vectors + column))
+            a.fetch(lambda number, _, column: self._a(rows[number], step * k_vectors + column))
             b.fetch(lambda number, row, _: self._b(step * tile.depth + row, columns[number]))
-
-        def store(half: Index) -> None:
-            base = half * size
-            if transposed:
-                for n, item in enumerate(parts[0].items):
-                    with shader.when(item.mine):
-                        for j, lane in enumerate("xyzw"):
-                            shader.code.line(
-                                f"tile[{shader.index(base + (item.column * 4 + j) * (tile.height // 4) + item.row)}] = vec4({', '.join(p.items[n].register + '.' + lane for p in parts)});"
-                            )
-            elif scalars:
-                for item in a.items:
-                    with shader.when(item.mine):
-                        for j, lane in enumerate("xyzw"):
-                            shader.code.line(
-                                f"tile_a[{shader.index((half * tile.depth + item.column * 4 + j) * sa + item.row)}] = {item.register}.{lane};"
-                            )
-            else:
-                a.store("tile", base, stride)
-            b.store("tile", base + b_start, width)
-
-        def compute(half: Index) -> None:
-            base = half * size
-            each = k_vectors // tile.slices
-            for part in range(each):
-                k = self.slice * each + part
-
-                def right(n: int, column: int, k: Index = k) -> str:
-                    return self._shared(base + b_start + (4 * k + n) * width + self.x + column * tile.across)
-
-                if transposed or scalars:
-                    for n in range(4):
-                        if scalars:
-                            left = [
-                                shader.let(
-                                    f"tile_a[{shader.index((half * tile.depth + 4 * k + n) * sa + self._row_of(self.y, r))}]"
-                                )
-                                for r in range(tile.rows)
-                            ]
-                        else:
-                            vs = [
-                                self._shared(base + (4 * k + n) * (tile.height // 4) + self.y + j * tile.down)
-                                for j in range(tile.rows // 4)
-                            ]
-                            left = [f"{v}.{lane}" for v in vs for lane in "xyzw"]
-                        self._outer(left, [right(n, c) for c in range(tile.columns // 4)])
-                else:
-                    self._multiply(
-                        [self._shared(base + (self.y + row * tile.down) * stride + k) for row in range(tile.rows)],
-                        right,
-                    )
 
         fetch(0)
         with shader.loop("step", self.steps) as step:
-            half = step % 2 if double else 0
-            store(half)
+            if tile.k_major:
+                a.store_transposed("left", stride)
+            else:
+                a.store("tile", 0, stride)
+            b.store("tile", b_start, width)
             shader.barrier()
-            if "u" in tile.variant:
+            if self.steps != 1 and tile.k_major:  # one fetch too many is cheaper here than a branch
                 fetch(shader.bounded("next", step + 1, self.steps))
             elif self.steps != 1:
                 with shader.below("next", step + 1, self.steps) as following:
                     fetch(following)
-            compute(half)
-            if not double:
-                shader.barrier()
-        if double and tile.slices > 1:
+            each = k_vectors // tile.slices
+            for part in range(each):
+                self._multiply_staged(self.slice * each + part, stride, b_start)
             shader.barrier()
+
+    def _multiply_staged(self, k_vector: Index, stride: int, b_start: int) -> None:
+        tile = self.tile
+        rows = [self._row_of(self.y, row) for row in range(tile.rows)]
+        vectors = [] if tile.k_major else [self._shared("tile", row * stride + k_vector) for row in rows]
+        for step, lane in enumerate("xyzw"):
+            k = 4 * k_vector + step
+            left = [f"{name}.{lane}" for name in vectors] or [self._shared("left", k * stride + row) for row in rows]
+            start = b_start + k * (tile.width // 4) + self.x
+            self._multiply(left, [self._shared("tile", start + n * tile.across) for n in range(tile.columns // 4)])
 
     def _store(self, row: Index, column: Index, text: str) -> None:
         shader = self.shader
@@ -239,7 +179,7 @@ class _Gemm:
         """Add the slices' sums through workgroup memory, a few rows at a time, with all threads sharing the epilogue."""
         shader, tile = self.shader, self.tile
         width = tile.width // 4
-        room = max(self.vectors, min(shader.limits.max_workgroup_bytes // 16, 1024))
+        room = max(self.vectors, min((shader.limits.max_workgroup_bytes - shader.shared_bytes) // 16, 1024))
         at_once = min(room // (tile.slices * tile.down * width), tile.rows)
         self.vectors = max(self.vectors, at_once * tile.slices * tile.down * width)
         for first in range(0, tile.rows, at_once):

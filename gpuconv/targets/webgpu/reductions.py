@@ -100,7 +100,7 @@ class _Team:
                 text = shader.value_as(choose(inside, value, start), wide)
                 shader.code.line(f"{total} = {combine(op, [total, text], dtype, wide)};")
         if self.wide:
-            lanes = [Local(total, dtype, lane) for lane in range(4)]
+            lanes: list[Expr] = [Local(total, dtype, lane) for lane in range(4)]
             total = shader.value(reduce(lambda a, b: Expr.apply(op, a, b), lanes))
         return self._share(op, shader.snapshot(total, dtype, across), across)
 

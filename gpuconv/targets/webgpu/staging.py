@@ -59,3 +59,11 @@ class Stage:
             with self.shader.when(item.mine):
                 place = self.shader.index(ix.rejoin(start + item.row * stride + item.column))
                 self.shader.code.line(f"{array}[{place}] = {item.register};")
+
+    def store_transposed(self, array: str, stride: int) -> None:
+        """Into an array of scalars, with the block's columns as lines."""
+        for item in self.items:
+            with self.shader.when(item.mine):
+                for number, lane in enumerate("xyzw"):
+                    place = self.shader.index((item.column * 4 + number) * stride + item.row)
+                    self.shader.code.line(f"{array}[{place}] = {item.register}.{lane};")

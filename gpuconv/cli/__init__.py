@@ -1,0 +1,58 @@
+"""The command line. Commands import their work late, so that `--help` is quick."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+
+from gpuconv import __version__
+from gpuconv.cli import adapters, convert, inspect, ops, profile, run, stages
+from gpuconv.cli.chain import run_chain
+from gpuconv.errors import Error
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="gpuconv")
+def cli() -> None:
+    """Compile a trained model to WebGPU kernels, then run and profile it.
+
+    \b
+    Commands chain, each working on the result of the one before:
+      gpuconv convert model.onnx -o out profile --adapter nvidia
+      gpuconv import model.onnx layout --limits web emit -o out profile
+    """
+
+
+for _command in (
+    convert.convert,
+    run.run,
+    profile.profile,
+    inspect.inspect,
+    adapters.adapters,
+    ops.ops,
+    *stages.COMMANDS,
+):
+    cli.add_command(_command)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line, and return its exit status."""
+    try:
+        run_chain(cli, list(sys.argv[1:] if arguments is None else arguments))
+    except click.exceptions.Exit as stop:
+        return stop.exit_code
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except Error as error:
+        from gpuconv.profile.terminal import plain
+
+        click.echo(f"error: {plain(str(error))}", err=True)
+        return error.exit_status
+    except (KeyboardInterrupt, click.Abort):
+        click.echo("interrupted", err=True)
+        return 130
+    except MemoryError:
+        click.echo("error: this machine ran out of memory; use smaller shapes", err=True)
+        return 2
+    return 0

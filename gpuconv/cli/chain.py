@@ -1,0 +1,41 @@
+"""Splits a command line into stages. click's own chaining refuses options after an argument."""
+
+from contextlib import ExitStack
+
+import click
+
+from gpuconv.cli.job import Job
+
+
+def run_chain(group: click.Group, arguments: list[str]) -> None:
+    if not arguments or arguments[0] not in group.commands:
+        group.main(arguments, "gpuconv", standalone_mode=False)
+        return
+    with ExitStack() as stack:
+        root = stack.enter_context(click.Context(group, info_name="gpuconv", obj=Job(), **group.context_settings))
+        # Every stage is parsed before any runs, so that a mistake at the end wastes no work.
+        contexts = [command.make_context(command.name, rest, root) for command, rest in split(group, arguments)]
+        root.obj.adapter = next((c.params["adapter"] for c in contexts if c.params.get("adapter")), None)
+        root.obj.json_on_stdout = any(str(context.params.get("json_path")) == "-" for context in contexts)
+        for context in contexts:
+            context.command.invoke(stack.enter_context(context))
+
+
+def split(group: click.Group, arguments: list[str]) -> list[tuple[click.Command, list[str]]]:
+    """A command's name starts a stage, unless it is an option's value or the first stage's own argument."""
+    stages: list[tuple[click.Command, list[str]]] = [(group.commands[arguments[0]], [])]
+    wants_argument = any(isinstance(parameter, click.Argument) for parameter in stages[0][0].params)
+    wants_value = False
+    for word in arguments[1:]:
+        command, words = stages[-1]
+        if wants_value:
+            wants_value = False
+        elif word.startswith("-"):
+            wants_value = any(isinstance(p, click.Option) and not p.is_flag and word in p.opts for p in command.params)
+        elif wants_argument:
+            wants_argument = False
+        elif word in group.commands:
+            stages.append((group.commands[word], []))
+            continue
+        words.append(word)
+    return stages

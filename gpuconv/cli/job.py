@@ -1,0 +1,151 @@
+"""What the stages of one command line hand on to each other."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpuconv.cli.output import progress_bar
+from gpuconv.errors import UsageError
+from gpuconv.options import Interface
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from gpuconv.bundle import Bundle
+    from gpuconv.compiler import Compilation
+
+_MODEL_KEYS = ("shapes", "dims", "outputs", "fix", "dump")
+_FLAGS = {"shapes": "shape", "dims": "dim", "outputs": "output", "targets": "target"}
+
+
+class Job:
+    """Each method runs the stages before it, unless an earlier command has."""
+
+    def __init__(self) -> None:
+        self.adapter: str | None = None
+        self.json_on_stdout = False  # then all else goes to standard error
+        self.source: Path | None = None
+        self.interface = Interface()
+        self.compilation: Compilation | None = None
+        self.laid_out = False
+        self.bundle: Bundle | None = None
+
+    def read(
+        self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
+    ) -> Compilation:
+        if self.source:
+            _refuse(
+                {"MODEL": source, **{key: options.get(key) for key in _MODEL_KEYS}},
+                "comes too late; give it to the first command",
+            )
+            if not self.compilation:
+                raise UsageError(f"{self.source} is already a bundle; give the model itself")
+            return self.compilation
+        if not source:
+            raise UsageError("no model was given; put its path after the first command")
+        from gpuconv.compiler import Compilation
+
+        fix = {name: _constant(name, text) for name, text in options["fix"].items()}
+        self.interface = Interface.parse(options["shapes"], options["dims"], options["outputs"], fix)
+        samples = {name: array.shape for name, array in (inputs or {}).items()}
+        self.source, self.compilation = source, Compilation(options["dump"])
+        with progress_bar() as self.compilation.progress:
+            self.compilation.read(source, dataclasses.replace(self.interface, samples=samples))
+        return self.compilation
+
+    def lay_out(
+        self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
+    ) -> Compilation:
+        from gpuconv.api import choose_destination
+
+        if self.laid_out:
+            _refuse(
+                {key: options[key] for key in options if key not in _MODEL_KEYS},
+                "comes too late; give it to an earlier command",
+            )
+            return self.read(source, options)
+        words = {key: options[key] for key in ("limits", "favor", "precision") if options.get(key)}
+        destination = choose_destination(
+            options.get("targets", ()), overrides=options.get("limit", {}), adapter=self.adapter, **words
+        )
+        compilation = self.read(source, options, inputs)
+        with progress_bar() as compilation.progress:
+            compilation.lay_out(destination)
+        self.laid_out = True
+        return compilation
+
+    def emit(
+        self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
+    ) -> Bundle:
+        compilation = self.lay_out(source, options, inputs)
+        if not self.bundle:
+            with progress_bar() as compilation.progress:
+                self.bundle = compilation.emit()
+        return self.bundle
+
+    def open(
+        self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
+    ) -> Bundle:
+        """The bundle at `source`, or the one that the model there converts to."""
+        from gpuconv.bundle.store import is_bundle, load
+
+        if source and not self.source and is_bundle(source):
+            self.source, self.bundle = source, load(source)
+        elif self.compilation or not self.bundle:
+            return self.emit(source, options, inputs)
+        else:
+            _refuse({"MODEL": source}, "comes too late; give it to the first command")
+        _refuse(options, f"applies to a model, and {self.source} is a bundle; drop it, or give the model")
+        return self.bundle
+
+    def open_at_sizes(
+        self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray]
+    ) -> tuple[Bundle, Interface]:
+        """As `open`. If the bundle already exists, --shape and --dim pick among the sizes that it serves."""
+        from gpuconv.bundle.store import is_bundle
+
+        if not self.source and not (source and is_bundle(source)):
+            return self.open(source, options, inputs), Interface()
+        sizes = Interface.parse(options["shapes"], options["dims"])
+        return self.open(source, {**options, "shapes": {}, "dims": {}}, inputs), sizes
+
+    def still_inputs(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Without the inputs that --fix or --output took out of the model."""
+        assert self.bundle
+        kept = {tensor.name for tensor in self.bundle.manifest.inputs}
+        cut = self.compilation and self.interface.outputs
+        return {
+            name: array for name, array in inputs.items() if name in kept or not (cut or name in self.interface.fix)
+        }
+
+    def save(self, bundle: Bundle, folder: Path | None) -> Path:
+        assert self.source
+        folder = folder or Path(f"{self.source.resolve().stem}.gpuconv")
+        bundle.save(folder)
+        return folder
+
+
+def _refuse(options: Mapping[str, Any], reason: str) -> None:
+    for key, value in options.items():
+        if value:
+            raise UsageError(f"{value if key == 'MODEL' else '--' + _FLAGS.get(key, key)} {reason}")
+
+
+def _constant(name: str, text: str) -> Any:
+    if text.endswith((".npy", ".npz")):
+        from gpuconv.profile.samples import read_inputs
+
+        return read_inputs(None, {name: Path(text)})[name]
+    for attempt in text, text.lower(), f"[{text}]":
+        try:
+            return json.loads(attempt)
+        except ValueError:
+            continue
+    try:
+        return float(text)
+    except ValueError:
+        raise UsageError(f"--fix {name} needs a number, a list such as 1,2,3 or a .npy file, not {text!r}") from None

@@ -1,0 +1,70 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+PATH = click.Path(path_type=Path)
+Decorator = Callable[[Any], Any]
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def apply(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _pairs(flag: str, name: str, metavar: str, text: str, *, split_last: bool = True) -> Decorator:
+    """A repeatable NAME=VALUE option, as a dict."""
+
+    def parse(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> dict[str, str]:
+        pairs: dict[str, str] = {}
+        for value in values:
+            key, equals, rest = value.rpartition("=") if split_last else value.partition("=")
+            if not key or not equals:
+                raise click.BadParameter(f"write it as {metavar}, not {value!r}")
+            if pairs.setdefault(key, rest) != rest:
+                raise click.BadParameter(f"{key!r} is given twice")
+        return pairs
+
+    return click.option(flag, name, multiple=True, metavar=metavar, callback=parse, help=text)
+
+
+model_options = _together(
+    _pairs("--shape", "shapes", "NAME=SHAPE", "An input's shape: 1x3x224x224, or 1,3,H,W to name axes for --dim."),
+    _pairs("--dim", "dims", "SYMBOL=MIN..MAX[:STEP]", "The sizes that a named axis may take, or one size."),
+    click.option("--output", "outputs", multiple=True, metavar="NAME", help="Cut the model at this tensor."),
+    _pairs("--fix", "fix", "NAME=VALUE", "Turn an input into a constant: a number, a list or a .npy file."),
+    click.option("--dump", type=PATH, metavar="DIR", help="Write the graph as text after each stage."),
+)
+target_options = _together(
+    click.option(
+        "--target", "targets", multiple=True, metavar="TARGET", help="What to compile for.  [default: webgpu]"
+    ),
+    click.option("--limits", metavar="web|adapter", help="The device limits to fit.  [default: web]"),
+    _pairs("--limit", "limit", "KEY=VALUE", "Override one limit, as in max_binding_bytes=64MiB."),
+    click.option("--favor", metavar="speed|memory", help="What the memory plan puts first.  [default: speed]"),
+    click.option("--precision", metavar="fp32", help="How floats are stored.  [default: fp32]"),
+)
+convert_options = _together(model_options, target_options)
+input_options = _together(
+    click.option("--inputs", "archive", type=PATH, metavar="FILE.npz", help="Inputs by name."),
+    _pairs("--input", "files", "NAME=FILE.npy", "One input.", split_last=False),
+)
+adapter_option = click.option(
+    "--adapter",
+    metavar="A",
+    help="An index, part of a name, or discrete, integrated or software.  [default: the fastest]",
+)
+json_option = click.option(
+    "--json", "json_path", type=PATH, metavar="FILE", help="Write the report as JSON; - for standard output."
+)
+folder_option = click.option(
+    "-o", "--out", "folder", type=PATH, metavar="DIR", help="The bundle's folder.  [default: MODEL.gpuconv]"
+)
+source_argument = click.argument("source", type=PATH, required=False, metavar="MODEL|BUNDLE")

@@ -1,0 +1,1 @@
+"""Measures a bundle on an adapter, and reports on it."""

@@ -1,0 +1,91 @@
+"""Inputs for a run: from files, or made up."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from gpuconv.bundle.manifest import Manifest, evaluate
+from gpuconv.errors import InputError, choices
+from gpuconv.options import Interface
+from gpuconv.runtime.feed import describe
+from gpuconv.runtime.session import Session
+
+Arrays = dict[str, np.ndarray]
+
+
+def read_inputs(archive: Path | None, files: Mapping[str, Path]) -> Arrays:
+    """The arrays of an .npz file, with single .npy files laid over them."""
+    arrays = _load(archive) if archive else {}
+    if isinstance(arrays, np.ndarray):
+        raise InputError(f"{archive} holds one array with no name; give it as --input NAME={archive}")
+    for name, path in files.items():
+        loaded = _load(path)
+        if isinstance(loaded, dict) and name not in loaded and len(loaded) != 1:
+            raise InputError(f"{path} holds no array called {name!r}; {choices(name, loaded)}")
+        arrays[name] = loaded if isinstance(loaded, np.ndarray) else loaded.get(name, next(iter(loaded.values())))
+    return arrays
+
+
+def _load(path: Path) -> Arrays | np.ndarray:
+    try:
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            return (
+                loaded if isinstance(loaded, np.ndarray) else {name: np.asarray(loaded[name]) for name in loaded.files}
+            )
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise InputError(
+            f"{path} is not a whole .npy or .npz file of numbers; write it with numpy.save or numpy.savez"
+        ) from None
+
+
+def chosen_sizes(manifest: Manifest, interface: Interface, given: Mapping[str, np.ndarray]) -> dict[str, int]:
+    """A value for each symbol: from the given inputs, from --shape and --dim, or else its maximum."""
+    sizes = {symbol.name: symbol.max for symbol in manifest.symbols}
+    tensors = {tensor.name: tensor for tensor in manifest.inputs}
+    for flag, names, known in ("--dim", interface.dims, sizes), ("--shape", interface.shapes, tensors):
+        for name in set(names).difference(known):
+            raise InputError(f"{flag} names {name!r}, which the bundle does not have; {choices(name, known)}")
+    for name, shape in interface.shapes.items():
+        dims = tensors[name].shape
+        if len(shape) != len(dims) or any(isinstance(dim, int) and dim != size for dim, size in zip(dims, shape)):
+            raise InputError(
+                f"input {name!r} has shape {describe(tensors[name])} in the bundle, which {list(shape)} does not fit"
+            )
+    sizes |= {name: span.maximum for name, span in interface.dims.items()}
+    for name, shape in {**interface.shapes, **{name: array.shape for name, array in given.items()}}.items():
+        dims = tensors[name].shape if name in tensors else []
+        sizes |= {dim: size for dim, size in zip(dims, shape) if isinstance(dim, str) and isinstance(size, int)}
+    for symbol in manifest.symbols:
+        if sizes[symbol.name] > symbol.max and not given:
+            raise InputError(
+                f"the bundle serves {symbol.name} in {symbol}, not {sizes[symbol.name]}; convert the model again"
+            )
+    return sizes
+
+
+def complete_inputs(
+    session: Session, sizes: Mapping[str, int], given: Mapping[str, np.ndarray], *, zeros: bool = False
+) -> Arrays:
+    """The given inputs, and seeded ones for the rest.
+
+    Wide integers are usually indices or masks, so they are 1, which any table of two rows can serve, or with
+    `zeros`, 0. Narrow integers are usually pixels, and take their whole range.
+    """
+    random = np.random.default_rng(0)
+    arrays = dict(given)
+    for tensor in session.manifest.inputs:
+        if tensor.name in given:
+            continue
+        shape, dtype = [evaluate(dim, sizes) for dim in tensor.shape], np.dtype(tensor.dtype)
+        if dtype.kind == "f":
+            arrays[tensor.name] = np.asarray(random.standard_normal(shape, np.float32), dtype)
+        elif dtype.kind in "iu" and dtype.itemsize == 1 and not zeros:
+            arrays[tensor.name] = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+        else:
+            arrays[tensor.name] = np.full(shape, not zeros, dtype)
+    return arrays
