@@ -15,7 +15,11 @@ SAMPLE = 150
 X = np.arange(-3, 3, dtype=np.float32)
 
 # Cases that pass on the interpreter, but need more than a device's 32 bits.
-BEYOND_32_BITS = {}
+BEYOND_32_BITS = {
+    r"bitcast_(float64_to_int64|int64_to_float64)": "it reads all 64 bits",
+    r"log1p_near_negative_one_float64": "its input is -1 in float32",
+    r"unpack_uint32_axis(_expanded)?": "the standard defines it with int64 values of 2**31 and more",
+}
 
 
 def pytest_generate_tests(metafunc):

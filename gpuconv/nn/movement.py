@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
+import numpy as np
+
 from gpuconv.errors import ModelError
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
@@ -10,6 +12,7 @@ from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.dtypes import Scalar
 from gpuconv.ir.expr import Expr, all_of, choose, const, index_value, less, lookup, within
 from gpuconv.ir.index import Index
+from gpuconv.ir.nodes import Constant
 from gpuconv.ir.shape import describe, flatten, unflatten
 
 
@@ -137,6 +140,11 @@ def checked(builder: Builder, index: Expr, extent: Index, value: Expr) -> Expr:
 def gather(x: Value, indices: Value, axis: int) -> Value:
     axis = axis_index(axis, x.rank)
     end = axis + indices.rank
+    if isinstance(indices.node, Constant) and indices.rank == 1 and indices.node.data.size > 1:
+        known = indices.node.data.astype(np.int64)
+        steps = np.unique(np.diff(known))
+        if len(steps) == 1 and known.min() >= 0 and known.max() < ix.low(x.shape[axis]):  # a slice in disguise
+            return take_range(x, axis, int(known[0]), len(known), int(steps[0]))
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     return x.builder.map(shape, lambda *i: indexed(x, axis, indices[i[axis:end]], (*i[:axis], *i[end:])))
 

@@ -1,10 +1,12 @@
 """Running totals in a logarithmic number of passes."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
+from gpuconv.ir.dtypes import Scalar
 from gpuconv.ir.expr import Expr, choose, less
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import neutral
@@ -21,9 +23,23 @@ def cumulative(op: str, x: Value, axis: int, exclusive: bool = False, reverse: b
     axis = axis_index(axis, x.rank)
     y = widen(flip(x, axis) if reverse else x)
     if exclusive:
-        y = pad(y, [(1, -1) if a == axis else (0, 0) for a in range(x.rank)], neutral(op, y.dtype).value)
+        y = _delayed(y, axis, 1, neutral(op, y.dtype).value)
     y = scan(op, y, axis)
     return (flip(y, axis) if reverse else y).cast(x.dtype)
+
+
+def cumulative_log_sum_exp(x: Value, axis: int) -> Value:
+    """Each pass doubles an element's reach. No one shift would keep all the running sums from underflowing."""
+    axis, y = axis_index(axis, x.rank), widen(x)
+    for stride in passes(ix.high(x.shape[axis]), 2)[1]:
+        earlier = _delayed(y, axis, stride, -math.inf)
+        larger = ops.where(ops.isnan(y) | (y > earlier), y, earlier)
+        y = ops.where(ops.isinf(larger), larger, larger + ops.log1p(ops.exp(-abs(y - earlier))))
+    return y.cast(x.dtype)
+
+
+def _delayed(x: Value, axis: int, steps: int, fill: Scalar) -> Value:
+    return pad(x, [(steps, -steps) if a == axis else (0, 0) for a in range(x.rank)], fill)
 
 
 def scan(op: str, x: Value, axis: int, same_run: Callable[[Position, Position], Expr] | None = None) -> Value:

@@ -129,6 +129,8 @@ SYMBOLIC = [
     Node("DepthToSpace", 13, FREE_IMAGE, blocksize=2, mode="CRD"),
     Node("CenterCropPad", 18, FREE, [8, 8], axes=[1, 2]),
     Node("Gather", 13, FREE, ints("T", low=-5, high=5), axis=2),
+    Node("Gather", 13, FREE, [4, 2, 0], axis=1),
+    Node("Gather", 13, FREE, [-1, 0, 1], axis=1),
     Node("GatherND", 13, FREE, ints("N", "T", 2, low=-5, high=5), batch_dims=1),
     Node("ScatterND", 18, floats("W", 3), ints("H", 1, low=-5, high=5), floats("H", 3), reduction="max"),
     Node("ScatterND", 18, floats("W", 3), ints("W", 1, low=-5, high=5), floats("W", 3), reduction="add"),

@@ -10,7 +10,7 @@ from gpuconv.importers.onnx.reader import element_type
 from gpuconv.importers.onnx.table import op
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import is_float
+from gpuconv.ir.dtypes import BOOL, is_float
 from gpuconv.nn import arithmetic
 
 _UNARY: dict[str, Callable[[Value], Value]] = {
@@ -152,4 +152,4 @@ def bit_cast(x: Value, *, to: int) -> Value:
     dtype = element_type(to)
     if dtype.itemsize != x.dtype.itemsize:
         raise ModelError(f"{x.dtype} and {dtype} differ in width")
-    return x.bitcast(dtype)
+    return x.cast(dtype) if BOOL in (x.dtype, dtype) else x.bitcast(dtype)

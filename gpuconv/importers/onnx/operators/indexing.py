@@ -106,3 +106,8 @@ def cumulative_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 
 @op("CumProd")
 def cumulative_product(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     return scan.cumulative("mul", x, integer(axis, "the axis"), bool(exclusive), bool(reverse))
+
+
+@op("LogCumSumExp")
+def log_cumulative_sum_exp(x: Value, *, axis: int = 0) -> Value:
+    return scan.cumulative_log_sum_exp(x, axis)
