@@ -1,4 +1,4 @@
-"""Fits the coefficients of the cost model to the output of `gemm_sweep.py`, and prints them.
+"""Fits the cost model to the output of `gemm_sweep.py`, and rewrites `gpuconv/schedule/gemm_fit.json`.
 
 Usage: python -m benchmarks.fit_gemm SWEEP.json...
 """
@@ -11,10 +11,13 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import least_squares
 
-from gpuconv.schedule.gemm_cost import Coefficients, Problem, TileTable, predict
+from gpuconv.schedule.gemm_cost import FIT_FILE, Coefficients, Problem, TileTable, features, fitted, modelled, predict
 from gpuconv.schedule.tiles import GemmTile
 
 Case = tuple[Problem, TileTable, np.ndarray]
+Fit = tuple[Coefficients, np.ndarray]
+RELATIVE = 0.7  # the order of a shape's good tiles matters more than their absolute times
+RIDGE = 10
 
 
 def read(paths: list[str]) -> list[Case]:
@@ -25,34 +28,46 @@ def read(paths: list[str]) -> list[Case]:
     return [(problem, TileTable(list(times)), np.array(list(times.values()))) for problem, times in groups.items()]
 
 
-def fit(cases: list[Case]) -> Coefficients:
-    start = np.log(dataclasses.astuple(Coefficients()))
+def weighed(values: np.ndarray, times: np.ndarray) -> np.ndarray:
+    return ((values - RELATIVE * values.mean(axis=0)).T * times.min() / times).T
 
-    def residuals(logs: np.ndarray) -> np.ndarray:
-        parts = [0.03 * (logs - start)]
-        for problem, table, times in cases:
-            error = np.log(np.maximum(predict(problem, table, Coefficients(*np.exp(logs))), 1e-3) / times)
-            # The order of the good tiles matters more than the absolute times.
-            parts.append((error - 0.6 * np.median(error)) * (times.min() / times) * (48 / len(times)) ** 0.5)
+
+def fit(cases: list[Case]) -> Fit:
+    start = np.log(dataclasses.astuple(fitted()[0]))
+
+    def errors(coefficients: Coefficients) -> np.ndarray:
+        parts = [
+            weighed(np.log(times / np.maximum(modelled(p, table, coefficients), 1e-3)), times)
+            for p, table, times in cases
+        ]
         return np.nan_to_num(np.concatenate(parts), nan=10)
 
-    found = least_squares(residuals, start, loss="soft_l1", f_scale=0.1, max_nfev=30)
-    return Coefficients(*(float(f"{value:.3g}") for value in np.exp(found.x)))
+    def residuals(logs: np.ndarray) -> np.ndarray:
+        return np.concatenate([0.1 * (logs - start), errors(Coefficients(*np.exp(logs)))])
+
+    found = least_squares(residuals, start, loss="soft_l1", f_scale=0.1, max_nfev=10)
+    coefficients = Coefficients(*(float(f"{value:.3g}") for value in np.exp(found.x)))
+
+    traits = [features(problem, table) for problem, table, _ in cases]
+    i, j = np.triu_indices(traits[0].shape[1])
+    pairs = np.vstack([weighed(rows[:, i] * rows[:, j], times) for rows, (_, _, times) in zip(traits, cases)])
+    correction = np.zeros((traits[0].shape[1],) * 2)
+    correction[i, j] = np.linalg.solve(pairs.T @ pairs + RIDGE * np.eye(len(i)), pairs.T @ errors(coefficients))
+    return coefficients, correction.round(4)
 
 
-def regret(cases: list[Case], coefficients: Coefficients) -> str:
-    ratios = np.array(
-        [times[predict(problem, table, coefficients).argmin()] / times.min() for problem, table, times in cases]
-    )
-    return f"the chosen tile is {np.exp(np.log(ratios).mean()) - 1:.1%} slower than the best measured, at worst {ratios.max() - 1:.0%}"
+def regret(cases: list[Case], model: Fit) -> str:
+    ratios = np.array([times[predict(problem, table, model).argmin()] / times.min() for problem, table, times in cases])
+    mean = np.exp(np.log(ratios).mean())
+    return f"the chosen tile is {mean - 1:.1%} slower than the best measured, and at worst {ratios.max() - 1:.0%}"
 
 
 if __name__ == "__main__":
     everything = read(sys.argv[1:])
-    held_out = everything[::4]
-    print("before:  ", regret(everything, Coefficients()))
-    print("held out:", regret(held_out, fit([case for number, case in enumerate(everything) if number % 4])))
-    fitted = fit(everything)
-    print("fitted:  ", regret(everything, fitted))
-    for name, value in dataclasses.asdict(fitted).items():
-        print(f"    {name}: float = {value}")
+    print("on held-out shapes,", regret(everything[::4], fit([case for n, case in enumerate(everything) if n % 4])))
+    model = fit(everything)
+    print(f"on all {len(everything)} shapes,", regret(everything, model))
+    rows = ",\n  ".join(map(json.dumps, model[1].tolist()))
+    FIT_FILE.write_text(
+        f'{{"coefficients": {json.dumps(dataclasses.asdict(model[0]), indent=1)},\n "correction": [\n  {rows}]}}\n'
+    )

@@ -23,7 +23,7 @@ from gpuconv.runtime.adapters import find_adapter
 from gpuconv.runtime.webgpu.device import open_gpu
 from gpuconv.runtime.webgpu.link import Dispatch
 from gpuconv.runtime.webgpu.timing import time_passes
-from gpuconv.schedule.gemm_cost import Coefficients, Problem, TileTable, predict
+from gpuconv.schedule.gemm_cost import Problem, TileTable, predict
 from gpuconv.schedule.gemm_tiles import candidates
 from gpuconv.schedule.kernel import Kernel, result_of
 from gpuconv.schedule.tiles import GemmTile
@@ -112,7 +112,7 @@ def measure(jobs: list[Job], bounds_checks: bool = False) -> list[float]:
 
 def promising(problem: Problem, table: TileTable, count: int, random: np.random.Generator) -> list[GemmTile]:
     """Mostly tiles that the present model likes, and some that it does not, of both kinds."""
-    noisy = predict(problem, table, Coefficients()) * np.exp(random.normal(0, 0.15, len(table.tiles)))
+    noisy = predict(problem, table) * np.exp(random.normal(0, 0.15, len(table.tiles)))
     ranked = [table.tiles[number] for number in np.argsort(noisy)]
     others = [tile for tile in ranked if tile.staged != ranked[0].staged]
     return list(dict.fromkeys([*others[: count // 5], *ranked]))[:count]

@@ -2,16 +2,20 @@
 
 The form is a plain model of a GPU: how many workgroups a compute unit holds, how long a step takes when
 instructions, workgroup memory or latency bound it, and how much must come from cache and from memory.
-The coefficients are fitted by `benchmarks/fit_gemm.py`.
+A small regression corrects what that form misses. `benchmarks/fit_gemm.py` fits both, into `gemm_fit.json`.
 """
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
 from gpuconv.schedule.tiles import GemmTile
 
+FIT_FILE = Path(__file__).with_name("gemm_fit.json")
 UNITS = 132  # compute units of the GPU that was measured; on a smaller one, the tiles only come out a little small
 _CYCLES_PER_US = 1755
 _REGISTERS, _SHARED_BYTES, _THREADS, _GROUPS = 1 << 16, 200 << 10, 2048, 32  # of one unit
@@ -33,32 +37,32 @@ class Problem:
 class Coefficients:
     """Instructions, cycles or microseconds, as the formulas below use them."""
 
-    launch: float = 2.6
-    multiply: float = 1.1
-    shared_issue: float = 1.5
-    shared_pipe: float = 2.0
-    fetch: float = 8.0
-    fetch_direct: float = 4.0
-    fetch_window: float = 8.0
-    fetch_gathered: float = 30.0
-    transpose: float = 6.0
-    k_major_gain: float = 0.08
-    cache_pipe: float = 2.0
-    cache_lines: float = 1.0
-    step: float = 15.0
-    stall: float = 1.5
-    latency: float = 500.0
-    latency_direct: float = 700.0
-    barrier: float = 80.0
-    store: float = 20.0
-    reduce: float = 6.0
-    start: float = 900.0
-    spare_registers: float = 28.0
-    cache_rate: float = 4.5
-    memory_rate: float = 2.6
-    blend: float = 3.0
-    blend_memory: float = 3.0
-    tail: float = 0.9
+    launch: float
+    multiply: float
+    shared_issue: float
+    shared_pipe: float
+    fetch: float
+    fetch_direct: float
+    fetch_window: float
+    fetch_gathered: float
+    transpose: float
+    k_major_gain: float
+    cache_pipe: float
+    cache_lines: float
+    step: float
+    stall: float
+    latency: float
+    latency_direct: float
+    barrier: float
+    store: float
+    reduce: float
+    start: float
+    spare_registers: float
+    cache_rate: float
+    memory_rate: float
+    blend: float
+    blend_memory: float
+    tail: float
 
 
 class TileTable:
@@ -72,8 +76,34 @@ class TileTable:
         ).T
 
 
-def predict(problem: Problem, t: TileTable, c: Coefficients) -> np.ndarray:
+@cache
+def fitted() -> tuple[Coefficients, np.ndarray]:
+    """The coefficients, and the correction as a quadratic form in `features`."""
+    data = json.loads(FIT_FILE.read_text())
+    return Coefficients(**data["coefficients"]), np.array(data["correction"])
+
+
+def predict(problem: Problem, table: TileTable, fit: tuple[Coefficients, np.ndarray] | None = None) -> np.ndarray:
     """Microseconds for each tile."""
+    coefficients, correction = fit or fitted()
+    traits = features(problem, table)
+    return modelled(problem, table, coefficients) * np.exp(
+        np.clip((traits @ correction * traits).sum(axis=1), -0.15, 1)
+    )
+
+
+def features(problem: Problem, t: TileTable) -> np.ndarray:
+    """A row for each tile, of numbers near 1 in size."""
+    groups = problem.count * np.ceil(problem.m / (t.down * t.rows)) * np.ceil(problem.n / (t.across * t.columns))
+    one = np.ones_like(groups)
+    sizes = np.log2([t.rows / 4, t.columns / 6.5, t.across / 8, t.down / 8, t.slices / 4, t.depth / t.slices / 8])
+    filling = np.clip(np.log2(groups / UNITS), -2, 3) / 2
+    steps = np.clip(np.log2(np.ceil(problem.k / t.depth)), 0, 6) / 2 - 1.5
+    flags = 2 * t.staged - 1, 2 * t.k_major, 2 * problem.windows * one, problem.k % t.depth != 0
+    return np.array([one, *sizes, filling, steps, *flags]).T
+
+
+def modelled(problem: Problem, t: TileTable, c: Coefficients) -> np.ndarray:
     staged = t.staged > 0
     height, width, threads = t.down * t.rows, t.across * t.columns, t.down * t.across * t.slices
     groups = problem.count * np.ceil(problem.m / height) * np.ceil(problem.n / width)
@@ -120,10 +150,10 @@ def predict(problem: Problem, t: TileTable, c: Coefficients) -> np.ndarray:
 
     used = np.minimum(height, problem.m) + np.minimum(width, problem.n)
     written = problem.count * problem.m * problem.n
-    cache = 4 * (groups * problem.k * used + written) / (c.cache_rate * 1e6)
+    from_cache = 4 * (groups * problem.k * used + written) / (c.cache_rate * 1e6)
     left = problem.m * problem.k / (9 if problem.windows else 1)
     memory = 4 * (problem.count * (left + problem.k * problem.n) + written) / (c.memory_rate * 1e6)
-    return c.launch + _blend(compute, _blend(cache, memory, c.blend_memory), c.blend_memory)
+    return c.launch + _blend(compute, _blend(from_cache, memory, c.blend_memory), c.blend_memory)
 
 
 def _blend(a: np.ndarray | float, b: np.ndarray | float, sharpness: float) -> np.ndarray:

@@ -15,7 +15,7 @@ from gpuconv.ir.lanes import LANE, reads_whole_vectors
 from gpuconv.ir.nodes import MatMul
 from gpuconv.ir.shape import axes
 from gpuconv.options import Destination
-from gpuconv.schedule.gemm_cost import Coefficients, Problem, TileTable, predict
+from gpuconv.schedule.gemm_cost import Problem, TileTable, predict
 from gpuconv.schedule.sizes import sample
 from gpuconv.schedule.tiles import GemmTile
 from gpuconv.target import Limits
@@ -59,7 +59,7 @@ def _cheapest(problems: tuple[Problem, ...], limits: Limits, checked: bool, most
 def _split_time(problem: Problem, parts: int, table: TileTable) -> np.ndarray:
     part = dataclasses.replace(problem, count=problem.count * parts, k=-(-problem.k // (4 * parts)) * 4)
     adding = _SUM_US + 4 * (parts + 1) * problem.count * problem.m * problem.n / _SUM_BYTES_PER_US
-    return predict(part, table, Coefficients()) + (adding if parts > 1 else 0)
+    return predict(part, table) + (adding if parts > 1 else 0)
 
 
 @cache
@@ -91,7 +91,7 @@ def _all_tiles() -> Iterator[GemmTile]:
                     and fetches <= 8
                 ):
                     yield tile
-                    if rows % 4 == 0:
+                    if rows % 4 == 0 and depth <= 16 and slices == 1:
                         yield dataclasses.replace(tile, k_major=True)
     for down, across, slices in product((1, 2, 4, 8, 16, 32), (1, 2, 4, 8, 16, 32), (1, 2, 4, 8, 16, 32, 64)):
         if down * across * slices in (32, 64, 128, 256):
