@@ -139,7 +139,10 @@ class Lookup(Var):
     """An index that comes from data, clamped into [0, extent)."""
 
     def _setup(self, value: Expr, extent: Index) -> None:  # type: ignore[override]
-        super()._setup(f"clamp({value!r}, {extent})", extent)
+        # Each part is spelled once: as a tree, the text would double with every lookup that feeds another.
+        names = {part: f"#{number}" for number, part in enumerate(walk(value))}
+        text = "; ".join(show(part, lambda node: f"%{node.serial:09}", names) for part in names)
+        super()._setup(f"clamp({text}, {extent})", extent)
         self.value = value
         self.variables |= value.variables
         self.symbols = value.symbols | ix.symbols(extent)
