@@ -20,7 +20,7 @@ _PLAIN_TYPES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 F
 # Cases whose expected values cannot be met, by the pattern of their names.
 EXCEPTIONS = {
     r"bernoulli.*|training_dropout(_default)?(_mask)?": "it depends on numpy's random stream",
-    r"logsoftmax_small_log_probability_.*_expanded.*": "its own graph takes the log of a sum that has rounded to 1",
+    r"logsoftmax_small_log_probability_.*_expanded(_ver18)?": "its graph takes the log of a sum that rounds to 1",
     r"attention_4d_causal_fp16_expanded": "it allows one float16 step, after a chain of operators that each round",
     r"dft_inverse(_opset19)?": "it wants sums of float32 terms near 45 to cancel to within 1e-7",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
