@@ -15,7 +15,8 @@ def run_chain(group: click.Group, arguments: list[str]) -> None:
         root = stack.enter_context(click.Context(group, info_name="gpuconv", obj=Job(), **group.context_settings))
         # Every stage is parsed before any runs, so that a mistake at the end wastes no work.
         contexts = [command.make_context(command.name, rest, root) for command, rest in split(group, arguments)]
-        root.obj.adapter = next((c.params["adapter"] for c in contexts if c.params.get("adapter")), None)
+        named = (name for c in contexts for name in (c.params.get("adapter"), *c.params.get("adapters", ())))
+        root.obj.adapter = next(filter(None, named), None)
         root.obj.json_on_stdout = any(str(context.params.get("json_path")) == "-" for context in contexts)
         for context in contexts:
             context.command.invoke(stack.enter_context(context))

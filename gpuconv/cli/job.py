@@ -48,10 +48,11 @@ class Job:
         if not source:
             raise UsageError("no model was given; put its path after the first command")
         from gpuconv.compiler import Compilation
+        from gpuconv.profile.pictures import input_shapes
 
         fix = {name: _constant(name, text) for name, text in options["fix"].items()}
         self.interface = Interface.parse(options["shapes"], options["dims"], options["outputs"], fix)
-        samples = {name: array.shape for name, array in (inputs or {}).items()}
+        samples = input_shapes(source, self.interface, inputs or {})
         self.source, self.compilation = source, Compilation(options["dump"])
         with progress_bar() as self.compilation.progress:
             self.compilation.read(source, dataclasses.replace(self.interface, samples=samples))
@@ -114,8 +115,11 @@ class Job:
         return self.open(source, {**options, "shapes": {}, "dims": {}}, inputs), sizes
 
     def still_inputs(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Without the inputs that --fix or --output took out of the model."""
+        """Without the inputs that --fix or --output took out of the model, and with pictures fitted to it."""
+        from gpuconv.profile.pictures import fit_pictures
+
         assert self.bundle
+        inputs = fit_pictures(self.bundle.manifest, inputs)
         kept = {tensor.name for tensor in self.bundle.manifest.inputs}
         cut = self.compilation and self.interface.outputs
         return {

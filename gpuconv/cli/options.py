@@ -54,7 +54,7 @@ target_options = _together(
 convert_options = _together(model_options, target_options)
 input_options = _together(
     click.option("--inputs", "archive", type=PATH, metavar="FILE.npz", help="Inputs by name."),
-    _pairs("--input", "files", "NAME=FILE.npy", "One input.", split_last=False),
+    _pairs("--input", "files", "NAME=FILE", "One input: a .npy file or a picture.", split_last=False),
 )
 adapter_option = click.option(
     "--adapter",

@@ -1,50 +1,113 @@
 """`gpuconv profile`."""
 
-from functools import partial
+import json
 from pathlib import Path
 from typing import Any
 
 import click
 
 from gpuconv.cli.job import Job
-from gpuconv.cli.options import adapter_option, convert_options, input_options, json_option, source_argument
-from gpuconv.cli.output import deliver, progress_bar
+from gpuconv.cli.options import PATH, convert_options, input_options, json_option, source_argument
+from gpuconv.cli.output import deliver, progress_bar, write_file
+
+pixels_option = click.option(
+    "--pixels",
+    metavar="LOW..HIGH|imagenet",
+    help="What black and white become when --input gives a picture to a float input.  [default: 0..1]",
+)
 
 
 @click.command()
 @source_argument
-@adapter_option
+@click.option(
+    "--adapter",
+    "adapters",
+    multiple=True,
+    metavar="A",
+    help="An index, a kind or part of a name. Repeat it to see several side by side.  [default: the fastest]",
+)
 @json_option
+@click.option("--html", type=PATH, metavar="FILE", help="Write a page with the timeline, roofline and memory map.")
+@click.option("--trace", type=PATH, metavar="FILE", help="Write the timeline as a file that Perfetto opens.")
 @input_options
-@click.option("--runs", type=click.IntRange(min=1), help="How many runs to time.  [default: about a second's worth]")
+@pixels_option
+@click.option("--runs", type=click.IntRange(min=1), help="How many runs to time.  [default: as many as fit --seconds]")
+@click.option(
+    "--seconds", type=click.FloatRange(0, 3600, min_open=True), help="For how long to time runs.  [default: 1]"
+)
+@click.option("--roofline/--no-roofline", default=True, help="Measure the adapter's ceilings.  [default: on]")
 @click.option("--all", "every_kernel", is_flag=True, help="List every kernel, in order, with all its source nodes.")
 @convert_options
 @click.pass_obj
 def profile(
     job: Job,
     source: Path | None,
-    adapter: str | None,
+    adapters: tuple[str, ...],
     json_path: Path | None,
+    html: Path | None,
+    trace: Path | None,
     archive: Path | None,
     files: dict[str, str],
+    pixels: str | None,
     runs: int | None,
+    seconds: float | None,
+    roofline: bool,
     every_kernel: bool,
     **options: Any,
 ) -> None:
     """Time a model or a bundle, kernel by kernel.
 
-    Inputs that are not given are made up, at the largest sizes. For a bundle, --shape and --dim pick other sizes.
+    Inputs may be .npy or .npz files, or pictures. Those that are not given are made up, at the largest sizes.
+    For a bundle, --shape and --dim pick other sizes, and --target picks among its plans.
     """
     from gpuconv.profile import measure, terminal
     from gpuconv.profile.samples import read_inputs
+    from gpuconv.profile.trace import trace as trace_events
+    from gpuconv.profile.webpage import profile_page
+
+    places = choose_places(job, source, options, adapters)
+    inputs = read_inputs(archive, {name: Path(file) for name, file in files.items()}, pixels)
+    bundle, sizes = job.open_at_sizes(source, options, inputs)
+    inputs = job.still_inputs(inputs)
+    with progress_bar() as progress:
+        reports = [
+            measure.profile(
+                bundle,
+                target=target,
+                adapter=adapter,
+                inputs=inputs,
+                interface=sizes,
+                runs=runs,
+                seconds=seconds or 1.0,
+                roofline=roofline,
+                progress=progress,
+            )
+            for target, adapter in places
+        ]
+    several = {"format": "gpuconv-profiles", "version": measure.REPORT_VERSION, "profiles": reports}
+    deliver(
+        reports[0] if len(reports) == 1 else several,
+        json_path,
+        lambda _, out: terminal.show_profiles(reports, out, every_kernel=every_kernel),
+    )
+    if html:
+        assert job.source
+        write_file(html, profile_page(job.source.resolve().name, reports).encode())
+    if trace:
+        write_file(trace, json.dumps(trace_events(reports)).encode())
+
+
+def choose_places(
+    job: Job, source: Path | None, options: dict[str, Any], adapters: tuple[str, ...]
+) -> list[tuple[str | None, str | None]]:
+    """Each target and adapter to run on. --target is taken out of the options if the bundle already exists."""
+    from gpuconv.bundle.store import is_bundle
     from gpuconv.runtime.adapters import find_adapter
 
-    adapter = adapter or job.adapter
-    find_adapter(adapter)  # fail before converting
-    inputs = read_inputs(archive, {name: Path(file) for name, file in files.items()})
-    bundle, sizes = job.open_at_sizes(source, options, inputs)
-    with progress_bar() as progress:
-        report = measure.profile(
-            bundle, adapter=adapter, inputs=job.still_inputs(inputs), interface=sizes, runs=runs, progress=progress
-        )
-    deliver(report, json_path, partial(terminal.show_profile, every_kernel=every_kernel))
+    targets = options["targets"]
+    if job.laid_out or job.bundle or (source and is_bundle(source)):
+        options["targets"] = ()
+    wanted = adapters or [job.adapter]
+    for adapter in wanted:
+        find_adapter(adapter)  # fail before converting
+    return [(target, adapter) for target in dict.fromkeys(targets or [None]) for adapter in dict.fromkeys(wanted)]

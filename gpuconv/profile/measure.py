@@ -1,61 +1,75 @@
 """Times a bundle: loading, the first run, the steady state, the transfers, and each kernel."""
 
 import dataclasses
+import platform
+import re
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpuconv.bundle import Bundle
-from gpuconv.bundle.manifest import evaluate
-from gpuconv.errors import InputError
+from gpuconv.bundle.manifest import Plan, evaluate
 from gpuconv.options import Interface
-from gpuconv.profile.samples import chosen_sizes, complete_inputs
+from gpuconv.profile import stats
+from gpuconv.profile.advice import advise
+from gpuconv.profile.roofline import measure_ceilings, place
+from gpuconv.profile.samples import chosen_sizes, first_run
 from gpuconv.progress import Progress, quiet
 from gpuconv.runtime.adapters import Adapter
 from gpuconv.runtime.feed import check_inputs
 from gpuconv.runtime.session import Session
 
 REPORT_VERSION = 1
-_SECONDS = 1.0
-_MIN_RUNS, _MAX_RUNS = 3, 1000
+_TURNS = 5
+_MAX_RUNS, _KERNEL_RUNS = 5000, 50
+_WARM_UP_SECONDS = 0.25, 3.0  # at least, at most
 
 
 def profile(
     bundle: Bundle,
     *,
-    adapter: int | str | None = None,
+    target: str | None = None,
+    adapter: int | str | Adapter | None = None,
     inputs: Mapping[str, np.ndarray] | None = None,
     interface: Interface | None = None,
     runs: int | None = None,
+    seconds: float = 1.0,
+    roofline: bool = True,
     progress: Progress = quiet,
 ) -> dict[str, Any]:
-    """The report, as `--json` writes it. Without `runs`, the steady state is sampled for about a second."""
+    """The report, as `--json` writes it. Without `runs`, the steady state is sampled for `seconds`."""
     given = dict(inputs or {})
-    with Session(bundle, adapter=adapter, progress=progress) as session:
+    with Session(bundle, target=target, adapter=adapter, progress=progress) as session:
         progress("first run", 0, None)
-        wanted = chosen_sizes(bundle.manifest, interface or Interface(), given)
-        feed = complete_inputs(session, wanted, given)
-        try:
-            first = _milliseconds(lambda: session.run(feed))
-        except InputError:
-            feed = complete_inputs(session, wanted, given, zeros=True)
-            first = _milliseconds(lambda: session.run(feed))
+        feed, _, first = first_run(session, chosen_sizes(bundle.manifest, interface or Interface(), given), given)
         arrays, sizes = check_inputs(bundle.manifest, feed)
         program = session.program
 
-        _repeat(lambda: _milliseconds(lambda: session.run(feed)), _SECONDS / 4, 1, "warming up", progress)
-        latencies = _repeat(lambda: _milliseconds(lambda: session.run(feed)), _SECONDS, runs, "timing runs", progress)
-        kernels = _repeat(lambda: program.time_kernels(sizes), _SECONDS / 2, None, "timing kernels", progress)
-        transfers = _repeat(
-            lambda: program.time_transfers(arrays, sizes), _SECONDS / 10, None, "timing transfers", progress
-        )
-        return {
+        def run() -> float:
+            start = time.perf_counter()
+            session.run(feed)
+            return (time.perf_counter() - start) * 1e3
+
+        progress("warming up", 0, None)
+        warm_up = warm(run)
+        latencies: list[float] = []
+        kernels: list[list[float]] = []
+        for turn in range(_TURNS):  # runs and kernels take turns, so that both see the machine in the same states
+            progress("timing", turn, _TURNS)
+            least, most = ((runs + turn) // _TURNS,) * 2 if runs else (1, _MAX_RUNS // _TURNS)
+            latencies += _repeat(run, seconds / _TURNS, least, most)
+            kernels += _repeat(lambda: program.time_kernels(sizes), seconds / _TURNS / 2, 1, _KERNEL_RUNS // _TURNS)
+        transfers = _repeat(lambda: program.time_transfers(arrays, sizes), 0.1, 3, 100)
+        report: dict[str, Any] = {
             "format": "gpuconv-profile",
             "version": REPORT_VERSION,
             "adapter": describe_adapter(session.adapter),
+            "processor": _processor(),
             "target": session.target,
             "inputs": {name: list(np.shape(array)) for name, array in feed.items()},
             "phases_ms": {
@@ -65,44 +79,62 @@ def profile(
                 "input_copy": statistics.median(up for up, _ in transfers),
                 "readback": statistics.median(down for _, down in transfers),
             },
-            "latency_ms": _summary(latencies),
+            "warm_up": warm_up,
+            "latency_ms": stats.summarize(latencies),
             "kernel_timer": program.timer,
-            "kernels": _kernel_rows(session, sizes, np.median(kernels, axis=0).tolist()),
+            "kernels": _kernel_rows(session, sizes, kernels),
             "memory": dataclasses.asdict(session.plan.memory),
+            "memory_map": memory_map(session.plan),
+            "ceilings": None,
         }
+    if roofline:
+        progress("measuring the adapter's ceilings", 0, None)
+        report["ceilings"] = measure_ceilings(session.target, session.adapter)
+        for kernel in report["kernels"]:
+            kernel.update(place(kernel, report["ceilings"]))
+    return {**report, "advice": advise(report)}
 
 
 def describe_adapter(adapter: Adapter) -> dict[str, Any]:
     return {key: getattr(adapter, key) for key in ("index", "name", "kind", "backend", "driver")}
 
 
-def _milliseconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return (time.perf_counter() - start) * 1e3
+def _processor() -> str:
+    """A software adapter has the same name on every machine, so its times are told apart by this."""
+    with suppress(OSError):
+        if found := re.search(r"model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.processor() or platform.machine()
 
 
-def _repeat(measure: Callable[[], Any], seconds: float, count: int | None, stage: str, progress: Progress) -> list[Any]:
-    """`count` samples, or else as many as fit the time."""
+def warm(run: Callable[[], float]) -> dict[str, Any]:
+    """Run until the times stop falling: drivers compile late, caches fill, and clocks rise."""
+    least, most = _WARM_UP_SECONDS
+    samples: list[float] = []
+    spent, next_look = 0.0, least
+    while True:
+        samples.append(run())
+        spent += samples[-1] / 1e3
+        if spent >= min(next_look, most):
+            stable = stats.has_settled(samples)
+            if stable or spent >= most:
+                return {"runs": len(samples), "ms": spent * 1e3, "stable": stable}
+            next_look = spent * 1.5
+
+
+def _repeat(measure: Callable[[], Any], seconds: float, least: int, most: int) -> list[Any]:
+    """As many samples as fit the time, within bounds."""
     samples: list[Any] = []
     deadline = time.perf_counter() + seconds
-    while len(samples) < (count or _MIN_RUNS) or (
-        not count and len(samples) < _MAX_RUNS and time.perf_counter() < deadline
-    ):
-        progress(stage, len(samples), count)
+    while len(samples) < least or (len(samples) < most and time.perf_counter() < deadline):
         samples.append(measure())
     return samples
 
 
-def _summary(samples: list[float]) -> dict[str, float]:
-    median, p90, p99 = np.percentile(samples, [50, 90, 99]).tolist()
-    return {"median": median, "min": min(samples), "p90": p90, "p99": p99, "runs": len(samples)}
-
-
-def _kernel_rows(session: Session, sizes: Mapping[str, int], times: list[float]) -> list[dict[str, Any]]:
+def _kernel_rows(session: Session, sizes: Mapping[str, int], runs: list[list[float]]) -> list[dict[str, Any]]:
     rows = []
-    for number, (step, ms) in enumerate(zip(session.plan.steps, times)):
-        flops, traffic = evaluate(step.flops, sizes), evaluate(step.bytes, sizes)
+    for number, (step, samples) in enumerate(zip(session.plan.steps, zip(*runs))):
+        flops, traffic, ms = evaluate(step.flops, sizes), evaluate(step.bytes, sizes), statistics.median(samples)
         rows.append(
             {
                 "step": number,
@@ -113,6 +145,23 @@ def _kernel_rows(session: Session, sizes: Mapping[str, int], times: list[float])
                 "bytes": traffic,
                 "gflops_per_s": flops / ms / 1e6 if ms else None,
                 "gb_per_s": traffic / ms / 1e6 if ms else None,
+                "samples_ms": stats.rounded(samples),
             }
         )
     return rows
+
+
+def memory_map(plan: Plan) -> dict[str, Any]:
+    """Every pool, and where and for which steps each intermediate tensor lives."""
+    spans: dict[int, tuple[int, int]] = {}
+    for number, step in enumerate(plan.steps):
+        for view in step.views:
+            if plan.pools[plan.views[view].pool].role == "scratch":
+                spans[view] = spans.get(view, (number, number))[0], number
+    return {
+        "pools": [{"role": pool.role, "bytes": pool.bytes} for pool in plan.pools],
+        "tensors": [
+            {"pool": view.pool, "offset": view.offset, "bytes": view.bytes, "first_step": first, "last_step": last}
+            for view, (first, last) in ((plan.views[number], span) for number, span in spans.items())
+        ],
+    }

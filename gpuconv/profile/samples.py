@@ -1,5 +1,7 @@
 """Inputs for a run: from files, or made up."""
 
+import io
+import time
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,19 +11,22 @@ import numpy as np
 from gpuconv.bundle.manifest import Manifest, evaluate
 from gpuconv.errors import InputError, choices
 from gpuconv.options import Interface
+from gpuconv.profile.pictures import SUFFIXES, read_picture
 from gpuconv.runtime.feed import describe
 from gpuconv.runtime.session import Session
 
 Arrays = dict[str, np.ndarray]
 
 
-def read_inputs(archive: Path | None, files: Mapping[str, Path]) -> Arrays:
-    """The arrays of an .npz file, with single .npy files laid over them."""
+def read_inputs(archive: Path | None, files: Mapping[str, Path], pixels: str | None = None) -> Arrays:
+    """The arrays of an .npz file, with single .npy files and pictures laid over them."""
+    if archive and archive.suffix.lower() in SUFFIXES:
+        raise InputError(f"{archive} is a picture, which names no input; give it as --input NAME={archive}")
     arrays = _load(archive) if archive else {}
     if isinstance(arrays, np.ndarray):
         raise InputError(f"{archive} holds one array with no name; give it as --input NAME={archive}")
     for name, path in files.items():
-        loaded = _load(path)
+        loaded = read_picture(path, pixels or "0..1") if path.suffix.lower() in SUFFIXES else _load(path)
         if isinstance(loaded, dict) and name not in loaded and len(loaded) != 1:
             raise InputError(f"{path} holds no array called {name!r}; {choices(name, loaded)}")
         arrays[name] = loaded if isinstance(loaded, np.ndarray) else loaded.get(name, next(iter(loaded.values())))
@@ -41,6 +46,16 @@ def _load(path: Path) -> Arrays | np.ndarray:
         raise InputError(
             f"{path} is not a whole .npy or .npz file of numbers; write it with numpy.save or numpy.savez"
         ) from None
+
+
+def pack_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:
+    """An .npz file. numpy.savez would choke on an array called "file"."""
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as npz:
+        for name, array in arrays.items():
+            with npz.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+    return data.getvalue()
 
 
 def chosen_sizes(manifest: Manifest, interface: Interface, given: Mapping[str, np.ndarray]) -> dict[str, int]:
@@ -89,3 +104,19 @@ def complete_inputs(
         else:
             arrays[tensor.name] = np.full(shape, not zeros, dtype)
     return arrays
+
+
+def first_run(
+    session: Session, sizes: Mapping[str, int], given: Mapping[str, np.ndarray]
+) -> tuple[Arrays, Arrays, float]:
+    """Inputs that the model accepts, its outputs for them, and the milliseconds that took."""
+
+    def attempt(zeros: bool) -> tuple[Arrays, Arrays, float]:
+        feed = complete_inputs(session, sizes, given, zeros=zeros)
+        start = time.perf_counter()
+        return feed, session.run(feed), (time.perf_counter() - start) * 1e3
+
+    try:
+        return attempt(zeros=False)
+    except InputError:
+        return attempt(zeros=True)

@@ -65,46 +65,95 @@ def describe_memory(memory: Mapping[str, int]) -> str:
     return f"{format_size(planned)} planned for intermediates (lower bound {format_size(bound)}{ratio})"
 
 
-def show_profile(report: Mapping[str, Any], out: Console, *, every_kernel: bool = False) -> None:
-    adapter, phases, latency = report["adapter"], report["phases_ms"], report["latency_ms"]
+def describe_run(report: Mapping[str, Any]) -> str:
+    adapter = report["adapter"]
+    return f"{report['target']} on {adapter['name']} ({adapter['kind']}, {adapter['backend']})"
+
+
+def profile_facts(report: Mapping[str, Any]) -> list[tuple[str, str]]:
+    adapter, phases, latency, warm_up = (report[key] for key in ("adapter", "phases_ms", "latency_ms", "warm_up"))
     rows = [("adapter", f"{adapter['name']} ({adapter['kind']}, {adapter['backend']})")]
     if adapter["kind"] == "software":
-        rows.append(("", "a software adapter runs on the CPU: its times say nothing about a GPU"))
-    rows += [("input", f"{name} {shape}") for name, shape in report["inputs"].items()]
+        rows.append(("", "it runs on the CPU: its times say nothing about a GPU"))
+    rows += [("target", report["target"]), *(("input", f"{name} {shape}") for name, shape in report["inputs"].items())]
+    low, high = map(number, latency["ci95"])
     rows += [
         ("compile", f"{number(phases['compile'])} ms"),
         ("upload", f"{number(phases['upload'])} ms (weights and buffers)"),
         ("first run", f"{number(phases['first_run'])} ms"),
-        (
-            "steady state",
-            f"{number(latency['median'])} ms host to host (median of {latency['runs']}; p90 {number(latency['p90'])})",
-        ),
+        ("warm-up", f"{warm_up['runs']} runs, " + ("until stable" if warm_up["stable"] else "stopped before stable")),
+        ("steady state", f"{number(latency['median'])} ms host to host (median of {latency['runs']})"),
+        ("", f"95% interval {low} to {high}; p90 {number(latency['p90'])}; p99 {number(latency['p99'])}"),
         ("input copy", f"{number(phases['input_copy'])} ms on its own"),
         ("readback", f"{number(phases['readback'])} ms on its own"),
         ("memory", describe_memory(report["memory"])),
     ]
-    out.print(facts(rows))
+    if ceilings := report["ceilings"]:
+        rates = f"{number(ceilings['gflops_per_s'])} GFLOP/s, {number(ceilings['gb_per_s'])} GB/s"
+        rows.append(("ceilings", f"{rates}, {number(ceilings['dispatch_ms'] * 1e3)} µs a dispatch"))
+    return rows
+
+
+def kernel_figures(kernel: Mapping[str, Any], total: float) -> list[str]:
+    """Its time, its share of the total, its two rates, and how near it comes to which ceiling."""
+    share = f"{100 * kernel['ms'] / total:.0f}" if total else "-"
+    roof = f"{min(kernel['efficiency'], 9.99):.0%} {kernel['bound'][0]}" if kernel.get("efficiency") else "-"
+    return [number(kernel["ms"]), share, number(kernel["gflops_per_s"]), number(kernel["gb_per_s"]), roof]
+
+
+def side_by_side(reports: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[str]]]:
+    """The titles and rows of a table with one row for each profile."""
+    fastest = min(report["latency_ms"]["median"] for report in reports)
+    rows = []
+    for report in reports:
+        latency = report["latency_ms"]
+        interval = "–".join(map(number, latency["ci95"]))
+        times = number(latency["median"]), interval, number(latency["p90"]), number(latency["p99"])
+        rows.append([describe_run(report), *times, f"{latency['median'] / fastest:.2f}×"])
+    return ["run", "median ms", "95% interval", "p90", "p99", "time"], rows
+
+
+def show_profiles(reports: Sequence[Mapping[str, Any]], out: Console, *, every_kernel: bool = False) -> None:
+    for report in reports:
+        show_profile(report, out, every_kernel=every_kernel)
+        if len(reports) > 1:
+            out.print()
+    if len(reports) > 1:
+        titles, rows = side_by_side(reports)
+        listing = table(titles[:1], titles[1:])
+        for row in rows:
+            listing.add_row(*row)
+        out.print(listing)
+
+
+def show_profile(report: Mapping[str, Any], out: Console, *, every_kernel: bool = False) -> None:
+    out.print(facts(profile_facts(report)))
     out.print()
-    _show_kernels(report["kernels"], report["kernel_timer"], out, every_kernel)
+    _show_kernels(report, out, every_kernel)
+    if report["advice"]:
+        out.print("\nmost worth changing", style="bold")
+        out.print(facts([(f"{place}.", item["text"]) for place, item in enumerate(report["advice"], 1)]))
 
 
-def _show_kernels(kernels: Sequence[Mapping[str, Any]], timer: str, out: Console, every_kernel: bool) -> None:
+def _show_kernels(report: Mapping[str, Any], out: Console, every_kernel: bool) -> None:
+    kernels = report["kernels"]
     total = sum(kernel["ms"] for kernel in kernels)
     shown = kernels if every_kernel else sorted(kernels, key=lambda kernel: -kernel["ms"])[:_KERNELS_SHOWN]
-    listing = table(["step", "kernel"], ["ms", "%", "GFLOP/s", "GB/s"], "source nodes")
-    for kernel in shown:
-        share = f"{100 * kernel['ms'] / total:.0f}" if total else "-"
-        figures = number(kernel["ms"]), share, number(kernel["gflops_per_s"]), number(kernel["gb_per_s"])
-        sources = (
-            ", ".join(kernel["sources"]) if every_kernel else _abridged(kernel["sources"], max(out.width - 52, 16))
-        )
-        listing.add_row(str(kernel["step"]), kernel["name"], *figures, Text(plain(sources)))
+    titles = ["step", "kernel", "ms", "%", "GFLOP/s", "GB/s", *(["roof"] if report["ceilings"] else [])]
+    rows = [[str(k["step"]), k["name"], *kernel_figures(k, total)][: len(titles)] for k in shown]
+    room = out.width - sum(max(map(len, column)) + 2 for column in zip(titles, *rows))
+    listing = table(titles[:2], titles[2:], "source nodes")
+    for kernel, row in zip(shown, rows):
+        sources = ", ".join(kernel["sources"]) if every_kernel else abridged(kernel["sources"], max(room, 16))
+        listing.add_row(*row, Text(plain(sources)))
     out.print(listing)
     rest = f"; the slowest {len(shown)} are shown, and --all shows all" if len(shown) < len(kernels) else ""
-    out.print(f"{len(kernels)} dispatches take {number(total)} ms by {timer}{rest}", style="dim")
+    out.print(f"{len(kernels)} dispatches take {number(total)} ms by {report['kernel_timer']}{rest}", style="dim")
+    if report["ceilings"]:
+        out.print("roof: the share reached of the compute (c), memory (m) or launch (l) ceiling", style="dim")
 
 
-def _abridged(sources: Sequence[str], width: int) -> str:
+def abridged(sources: Sequence[str], width: int) -> str:
     """All the names if they fit, or else the end of the most telling one, and how many more there are."""
     if len(whole := ", ".join(sources)) <= width:
         return whole
