@@ -1,0 +1,108 @@
+"""Builds the nodes of one subgraph that its outputs need."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gpuconv.errors import ModelError, UnsupportedError
+from gpuconv.importers.tensorflow.table import Complex, building
+from gpuconv.importers.tflite import quantized
+from gpuconv.importers.tflite.operators import OPERATORS, Context
+from gpuconv.importers.tflite.options import TYPE_OPTIONS, element_type
+from gpuconv.importers.tflite.reader import Model, Node, Subgraph, Tensor
+from gpuconv.ir.builder import Builder, Value
+from gpuconv.ir.dtypes import FLOAT32, is_integer
+
+_ON_CODES = frozenset(["CAST", "BITCAST"])  # these take no notice of quantisation
+
+
+def needed_nodes(graph: Subgraph, outputs: Sequence[int]) -> list[Node]:
+    """The nodes that the outputs depend on. A file lists its nodes in an order in which they can run."""
+    wanted, nodes = set(outputs), []
+    for node in reversed(graph.nodes):
+        if wanted.intersection(node.outputs):
+            wanted.update(node.inputs)
+            nodes.append(node)
+    return nodes[::-1]
+
+
+def unsupported_nodes(model: Model, nodes: Sequence[Node]) -> Iterator[tuple[str, str]]:
+    """(operator, node) for each that has no function, here or in a subgraph that is called."""
+    pending, seen = list(nodes), set()
+    for node in pending:
+        if node.operator not in OPERATORS:
+            yield node.operator, node.name
+        for option, number in node.options.items():
+            if option.endswith("subgraph_index") and number not in seen and 0 <= number < len(model.subgraphs):
+                seen.add(number)
+                pending += needed_nodes(model.subgraphs[number], model.subgraphs[number].outputs)
+
+
+class Importer:
+    """What all subgraphs of one model share."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.builder = model, Builder()
+        self._constants: dict[int, Value] = {}  # so that the turns of a loop share their weights
+
+    def call(self, number: int, inputs: Sequence[Value]) -> list[Value]:
+        if not 0 <= number < len(self.model.subgraphs):
+            raise ModelError(f"the model has no subgraph {number}")
+        graph = self.model.subgraphs[number]
+        return self.compute(graph, dict(zip(graph.inputs, inputs, strict=True)), graph.outputs)
+
+    def compute(self, graph: Subgraph, inputs: dict[int, Value], outputs: Sequence[int]) -> list[Any]:
+        """The real values of some tensors, from those of the inputs."""
+        values: dict[int, Any] = {-1: None, **inputs}
+
+        def value(index: int) -> Any:
+            return values[index] if index in values else self._constant(graph.tensors[index])
+
+        for node in needed_nodes(graph, outputs):
+            with building(self.builder, node.operator, node.name):
+                values.update(zip(node.outputs, self._apply(graph, node, list(map(value, node.inputs)))))
+        return list(map(value, outputs))
+
+    def _constant(self, tensor: Tensor) -> Value:
+        if id(tensor) not in self._constants:
+            if tensor.raw is not None:
+                value = self.builder.constant(quantized.real_data(tensor))
+            elif tensor.variable or 0 in tensor.shape:
+                value = self.builder.full(
+                    tensor.shape, 0, FLOAT32 if tensor.quantization else element_type(tensor.type)
+                )
+            else:
+                raise ModelError(f"the model reads a tensor {tensor.name!r} that nothing defines; export it again")
+            self._constants[id(tensor)] = value
+        return self._constants[id(tensor)]
+
+    def _apply(self, graph: Subgraph, node: Node, inputs: list[Any]) -> list[Any]:
+        operator, outputs = OPERATORS[node.operator], [graph.tensors[index] for index in node.outputs]
+        first = graph.tensors[node.inputs[0]] if node.inputs else None
+        if first and node.operator in _ON_CODES:
+            inputs[0] = quantized.to_codes(inputs[0], first)
+        options = {name: element_type(value) if name in TYPE_OPTIONS else value for name, value in node.options.items()}
+        results = operator(Context(outputs, node.custom, self.call), inputs, options)
+        if len(results) < len(outputs):
+            raise UnsupportedError(f"its output {outputs[len(results)].name!r} cannot be computed")
+        if node.operator in _ON_CODES:
+            return list(map(quantized.from_codes, results, outputs))
+        if (
+            first
+            and first.quantization
+            and operator.moves
+            and all(t.quantization == first.quantization for t in outputs)
+        ):
+            return results
+        return list(map(_stored, results, outputs))
+
+
+def _stored(x: Value | Complex, tensor: Tensor) -> Value | Complex:
+    """A result as its tensor holds it."""
+    if isinstance(x, Complex):
+        return x
+    if tensor.quantization:
+        return quantized.on_grid(x, tensor)
+    dtype = element_type(tensor.type)
+    if x.dtype != dtype and not (is_integer(x.dtype) and is_integer(dtype)):
+        raise UnsupportedError(f"it gives {x.dtype}, but the model expects {dtype}")
+    return x.cast(dtype)

@@ -1,0 +1,67 @@
+"""Sparse tensors: a tree with a level for each axis and each axis of a block, dense or compressed by rows."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tflite
+
+from gpuconv.errors import UnsupportedError
+from gpuconv.importers.tflite.options import enum_name, vector
+from gpuconv.ir.builder import MAX_ELEMENTS
+
+
+@dataclass(frozen=True)
+class Level:
+    size: int  # of a dense level
+    segments: np.ndarray | None = None  # where the children of each parent start in `indices`
+    indices: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    order: tuple[int, ...]  # the axis that each level walks; those past the rank are axes of the block
+    blocked: tuple[int, ...]  # the tensor's axis that each axis of the block divides
+    levels: list[Level]
+
+    def densify(self, elements: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        if math.prod(shape) > MAX_ELEMENTS:
+            raise UnsupportedError(f"a sparse tensor of shape {list(shape)} has more than {MAX_ELEMENTS:,} elements")
+        paths = np.zeros((1, 0), np.int64)  # a row for each node at this depth
+        for level in self.levels:
+            if level.segments is None or level.indices is None:
+                if len(paths) * level.size > math.prod(shape):
+                    raise ValueError("a level is larger than the tensor")
+                counts, steps = np.full(len(paths), level.size), np.tile(np.arange(level.size), len(paths))
+            else:
+                counts, steps = np.diff(level.segments), level.indices
+                if counts.sum() != len(steps):
+                    raise ValueError("the segments do not cover the indices")
+            paths = np.column_stack([np.repeat(paths, counts, axis=0), steps])
+        position = [paths[:, self.order.index(axis)] for axis in range(len(shape))]
+        for number, axis in enumerate(self.blocked, len(shape)):
+            depth = self.order.index(number)
+            position[axis] = position[axis] * self.levels[depth].size + paths[:, depth]
+        dense = np.zeros(shape, elements.dtype)
+        dense.flat[np.ravel_multi_index(position, shape)] = elements.reshape(len(paths))
+        return dense
+
+
+def read_layout(sparsity: Any) -> Layout:
+    order = vector(sparsity, "TraversalOrder")
+    levels = [_level(sparsity.DimMetadata(n)) for n in range(len(order))]
+    return Layout(order, vector(sparsity, "BlockMap"), levels)
+
+
+def _level(metadata: Any) -> Level:
+    if metadata.Format() == tflite.DimensionType.DENSE:
+        return Level(metadata.DenseSize())
+    segments = _numbers(metadata.ArraySegmentsType(), metadata.ArraySegments())
+    return Level(0, segments, _numbers(metadata.ArrayIndicesType(), metadata.ArrayIndices()))
+
+
+def _numbers(kind: int, place: Any) -> np.ndarray:
+    table = getattr(tflite, enum_name(tflite.SparseIndexVector, kind))()
+    table.Init(place.Bytes, place.Pos)
+    return np.array(vector(table, "Values"), np.int64)
