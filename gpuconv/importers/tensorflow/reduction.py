@@ -8,7 +8,7 @@ from gpuconv.importers.tensorflow.table import op
 from gpuconv.importers.tensorflow.windows import along_channels
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import INT64, DType
+from gpuconv.ir.dtypes import INT32, DType
 from gpuconv.nn import reduction, scan
 from gpuconv.nn.movement import pad
 
@@ -21,7 +21,7 @@ def _reducer(combine: str) -> Callable[..., Value]:
 
 
 def _finder(combine: str) -> Callable[..., Value]:
-    def find(x: Value, axis: Value, *, output_type: DType = INT64) -> Value:
+    def find(x: Value, axis: Value, *, output_type: DType = INT32) -> Value:
         return reduction.arg_extreme(combine, x, integer(axis, "the axis")).cast(output_type)
 
     return find

@@ -49,7 +49,7 @@ def _convolution(kind: str) -> Callable[..., Value]:
         data_format: str = _LAST,
         dilation_rate: Sizes = 1,
         groups: int = 1,
-        depth_multiplier: int = 1,
+        depth_multiplier: int | None = None,  # TF.js leaves it out of a separable convolution
         activation: str | None = None,
         use_bias: bool = True,
     ) -> Value:
@@ -57,7 +57,7 @@ def _convolution(kind: str) -> Callable[..., Value]:
         window, steps, dilations = (_each(given, x) for given in (kernel_size, strides, dilation_rate))
         geometry = steps, dilations, _padding(padding, window, dilations)
         if kind == "plain":
-            option("depth_multiplier", depth_multiplier, [1])
+            option("depth_multiplier", depth_multiplier, [None])
             y = windows.convolve(x, node.weight("kernel", (*window, x.shape[-1] // groups, filters)), *geometry)
         else:
             option("groups", groups, [1])
@@ -170,8 +170,7 @@ def upsample(x: Value, *, size: Sizes = 2, data_format: str = _LAST, interpolati
 def resize(
     x: Value, *, height: int, width: int, interpolation: str = "bilinear", crop_to_aspect_ratio: bool = False
 ) -> Value:
-    """TF.js aligns the corners, unlike Keras."""
     if crop_to_aspect_ratio:
         raise UnsupportedError("crop_to_aspect_ratio is not supported")
     nearest = option("interpolation", interpolation, ["nearest", "bilinear"]) == "nearest"
-    return resized(x, (height, width), nearest, corners=True)
+    return resized(x, (height, width), nearest, centres=True)
