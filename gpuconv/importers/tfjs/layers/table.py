@@ -110,7 +110,7 @@ class Context:
             network = read_network(entry)
             return Context(self.store).run(network, dict(zip(network.inputs, inputs, strict=True)), network.outputs)
         inner = replace(self, path=(*self.path, config.get("name", kind)))
-        # As in Keras, a layer computes in its own type, whatever it is given.
+        # As in TF.js, integers that meet a layer of floats become floats.
         floats = [x if kind == "Embedding" or config.get("dtype") == "int32" else x.cast(FLOAT32) for x in inputs]
         # Mostly, a null leaves an option at its default.
         options = {key: value for key, value in config.items() if not _IDLE.fullmatch(key)}
