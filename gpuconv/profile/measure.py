@@ -5,7 +5,7 @@ import platform
 import re
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -55,21 +55,30 @@ def profile(
             session.run(feed)
             return (time.perf_counter() - start) * 1e3
 
+        def time_kernels() -> tuple[list[float], float, float]:
+            start, used = time.perf_counter(), time.process_time()
+            return program.time_kernels(sizes), time.perf_counter() - start, time.process_time() - used
+
         progress("warming up", 0, None)
         warm_up = warm(run)
         latencies: list[float] = []
-        kernels: list[list[float]] = []
+        passes = []
         for turn in range(_TURNS):  # runs and kernels take turns, so that both see the machine in the same states
             progress("timing", turn, _TURNS)
             least, most = ((runs + turn) // _TURNS,) * 2 if runs else (1, _MAX_RUNS // _TURNS)
             latencies += _repeat(run, seconds / _TURNS, least, most)
-            kernels += _repeat(lambda: program.time_kernels(sizes), seconds / _TURNS / 2, 1, _KERNEL_RUNS // _TURNS)
+            passes += _repeat(time_kernels, seconds / _TURNS / 2, 1, _KERNEL_RUNS // _TURNS)
+        kernels, elapsed, used = zip(*passes)
         transfers = _repeat(lambda: program.time_transfers(arrays, sizes), 0.1, 3, 100)
         report: dict[str, Any] = {
             "format": "gpuconv-profile",
             "version": REPORT_VERSION,
             "adapter": describe_adapter(session.adapter),
-            "processor": _processor(),
+            "processor": {
+                "name": _processor(),
+                "cores_used": statistics.median(cpu / wall for cpu, wall in zip(used, elapsed)),
+                "samples_ms": stats.rounded([cpu * 1e3 for cpu in used]),
+            },
             "target": session.target,
             "inputs": {name: list(np.shape(array)) for name, array in feed.items()},
             "phases_ms": {
@@ -131,7 +140,7 @@ def _repeat(measure: Callable[[], Any], seconds: float, least: int, most: int) -
     return samples
 
 
-def _kernel_rows(session: Session, sizes: Mapping[str, int], runs: list[list[float]]) -> list[dict[str, Any]]:
+def _kernel_rows(session: Session, sizes: Mapping[str, int], runs: Sequence[list[float]]) -> list[dict[str, Any]]:
     rows = []
     for number, (step, samples) in enumerate(zip(session.plan.steps, zip(*runs))):
         flops, traffic, ms = evaluate(step.flops, sizes), evaluate(step.bytes, sizes), statistics.median(samples)

@@ -1,0 +1,133 @@
+"""`gpuconv verify`."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpuconv.cli.job import Job
+from gpuconv.cli.options import PATH, adapter_option, convert_options, input_options, json_option
+from gpuconv.cli.output import deliver, progress_bar, write_file
+from gpuconv.cli.profile import pixels_option
+from gpuconv.errors import InputError, UsageError
+
+_EVIDENCE = ("model.onnx", "inputs.npz", "expected.npz", "keep-fp32.txt")
+_PART_KEEPS = ("targets", "limits", "limit", "favor", "precision", "weights", "adapter", "tolerance")
+_PART_DROPS = ("outputs", "archive", "files", "pixels", "expected", "bundle_path", "repro", "json_path", "dump")
+
+
+@click.command()
+@click.argument("source", type=PATH, required=False, metavar="MODEL")
+@adapter_option
+@json_option
+@input_options
+@pixels_option
+@click.option("--expected", type=PATH, metavar="FILE.npz", help="Compare with these saved outputs of the given inputs.")
+@click.option(
+    "--reference",
+    type=click.Choice(["auto", "runtime", "interpreter"], case_sensitive=False),
+    help="The format's own runtime, or numpy.  [default: auto, the runtime if it is installed]",
+)
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0, 1e9),
+    help="The largest error that passes, over an output's largest value.  [default: 1e-4, or 1e-2 for fp16]",
+)
+@click.option("--bundle", "bundle_path", type=PATH, metavar="DIR", help="Check this bundle, made with these options.")
+@click.option("--repro", type=PATH, metavar="DIR", help="Where a mismatch leaves its files.  [default: MODEL.repro]")
+@convert_options
+@click.pass_obj
+def verify(
+    job: Job,
+    source: Path | None,
+    adapter: str | None,
+    json_path: Path | None,
+    archive: Path | None,
+    files: dict[str, str],
+    pixels: str | None,
+    expected: Path | None,
+    reference: str | None,
+    tolerance: float | None,
+    bundle_path: Path | None,
+    repro: Path | None,
+    **options: Any,
+) -> None:
+    """Check a conversion against a reference, and find where a mismatch starts.
+
+    Inputs that are not given are made up. The exit status is 1 on a mismatch.
+    """
+    from gpuconv.bundle.store import is_bundle, load
+    from gpuconv.profile import verify as verification
+    from gpuconv.profile.samples import read_inputs
+    from gpuconv.profile.verify.terminal import show_verification
+
+    if source and is_bundle(source):
+        raise UsageError(
+            f"{source} is a bundle, and the reference needs the model; use: verify MODEL --bundle {source}"
+        )
+    inputs = read_inputs(archive, {name: Path(file) for name, file in files.items()}, pixels)
+    saved = _read_saved(expected) if expected else None
+    job.bundle = load(bundle_path) if bundle_path else job.bundle
+    bundle = job.emit(source, options, inputs)
+    assert job.source and job.compilation
+    interfaces = [(each.inputs, each.outputs) for each in (bundle.manifest, job.compilation)]
+    if bundle_path and interfaces[0] != interfaces[1]:
+        raise UsageError(f"{bundle_path} has other inputs or outputs than the model; give the options that made it")
+    with progress_bar() as progress:
+        report, evidence = verification.verify(
+            bundle,
+            job.source,
+            job.interface,
+            job.compilation.destination,
+            target=next(iter(options["targets"]), None),
+            adapter=adapter or job.adapter,
+            inputs=job.still_inputs(inputs),
+            expected=saved,
+            reference=reference or "auto",
+            tolerance=tolerance,
+            progress=progress,
+        )
+    if evidence:
+        _leave(evidence, repro or Path(f"{job.source.resolve().stem}.repro"), job.source, report)
+    deliver(report, json_path, show_verification)
+    if not report["passed"]:
+        raise click.exceptions.Exit(1)
+
+
+def _read_saved(path: Path) -> dict[str, Any]:
+    from gpuconv.profile.samples import read_inputs
+
+    if path.suffix.lower() != ".npz":
+        raise InputError(f"--expected takes an .npz file of outputs by name, not {path}; write one with numpy.savez")
+    return read_inputs(path, {})
+
+
+def _leave(evidence: dict[str, bytes], folder: Path, model: Path, report: dict[str, Any]) -> None:
+    """Write the files, and put in the report how to use them."""
+    given = click.get_current_context().params
+    sources = [model, given["archive"], given["expected"], *map(Path, given["files"].values())]
+    if any((folder / name).resolve() == source.resolve() for name in _EVIDENCE for source in sources if source):
+        folder /= "again"  # the model may be a reproduction itself
+    for name, data in evidence.items():
+        write_file(folder / name, data)
+    if report["keep_fp32"]:
+        report["keep_fp32"]["option"] = shlex.join(["--keep-fp32", str(folder / "keep-fp32.txt")])
+    if part := report["reproduction"]:
+        if "model.onnx" in evidence:
+            words = [str(folder / "model.onnx"), *_flags(keep=_PART_KEEPS)]
+        else:
+            words = [str(model), *_flags(drop=_PART_DROPS), *(f"--output={name}" for name in part["outputs"])]
+        part["command"] = shlex.join(["gpuconv", "verify", *words, "--inputs", str(folder / "inputs.npz")])
+
+
+def _flags(keep: tuple[str, ...] = (), drop: tuple[str, ...] = ()) -> list[str]:
+    """This command's options, spelt out again."""
+    context = click.get_current_context()
+    words = []
+    for option in context.command.params:
+        value = context.params.get(option.name or "")
+        if value and isinstance(option, click.Option) and (option.name in keep if keep else option.name not in drop):
+            values = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
+            words += [f"{option.opts[-1]}={each}" for each in (values if option.multiple else [values])]
+    return words

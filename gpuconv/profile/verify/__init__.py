@@ -1,0 +1,174 @@
+"""Compares a conversion with a reference, and on a mismatch says where and why."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuconv.bundle import Bundle
+from gpuconv.errors import InputError, choices
+from gpuconv.options import Destination, Interface
+from gpuconv.profile.measure import describe_adapter
+from gpuconv.profile.samples import Arrays, chosen_sizes, first_run
+from gpuconv.profile.verify.difference import difference, finite_or_none, spell_error, worst_error
+from gpuconv.profile.verify.locate import Search
+from gpuconv.profile.verify.precision import nodes_to_keep
+from gpuconv.profile.verify.references import Reference, choose_reference
+from gpuconv.profile.verify.reproduce import reproduce
+from gpuconv.profile.verify.subject import Subject
+from gpuconv.progress import Progress, quiet
+from gpuconv.runtime.adapters import Adapter
+from gpuconv.runtime.session import Session
+
+REPORT_VERSION = 1
+_SINGLE_TOLERANCE, _HALF_TOLERANCE = 1e-4, 1e-2
+
+
+def verify(
+    bundle: Bundle,
+    model: Path,
+    interface: Interface,
+    destination: Destination,
+    *,
+    target: str | None = None,
+    adapter: int | str | Adapter | None = None,
+    inputs: Mapping[str, np.ndarray] | None = None,
+    expected: Arrays | None = None,
+    reference: str = "auto",
+    tolerance: float | None = None,
+    progress: Progress = quiet,
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The report, as `--json` writes it, and the files that go with a mismatch.
+
+    `bundle` is what `model` converted to with that interface and destination.
+    """
+    given = dict(inputs or {})
+    with Session(bundle, target=target, adapter=adapter, progress=progress) as session:
+        progress("running", 0, None)
+        feed, outputs, _ = first_run(session, chosen_sizes(bundle.manifest, Interface(), given), given)
+    feed = {tensor.name: np.asarray(feed[tensor.name], tensor.dtype) for tensor in bundle.manifest.inputs}
+    destination = dataclasses.replace(destination, targets=(session.target,))
+    subject = Subject(model, interface, destination, session.adapter, feed, tuple(outputs))
+    if tolerance is None:
+        has_halves = subject.is_half or any(array.dtype == np.float16 for array in [*feed.values(), *outputs.values()])
+        tolerance = _HALF_TOLERANCE if has_halves else _SINGLE_TOLERANCE
+
+    progress("running the reference", 0, None)
+    if expected is None:
+        oracle = choose_reference(subject, reference)
+        wanted, about = oracle.outputs, {"kind": oracle.kind, "name": oracle.name, "note": oracle.note}
+    else:
+        oracle, wanted = None, _check_saved(expected, subject, given)
+        about = {"kind": "saved", "name": "saved outputs", "note": ""}
+    mismatch = worst_error(outputs, wanted)
+    report: dict[str, Any] = {
+        "format": "gpuconv-verify",
+        "version": REPORT_VERSION,
+        "adapter": describe_adapter(session.adapter),
+        "target": session.target,
+        "reference": about,
+        "inputs": {name: list(array.shape) for name, array in feed.items()},
+        "made_up": [name for name in feed if name not in given],
+        "tolerance": tolerance,
+        "error": finite_or_none(mismatch),
+        "passed": mismatch <= tolerance,
+        "outputs": [_describe_output(name, outputs[name], array, tolerance) for name, array in wanted.items()],
+        "finding": None,
+        "keep_fp32": None,
+        "reproduction": None,
+    }
+    if report["passed"]:
+        return report, {}
+    oracle = oracle or choose_reference(subject, reference)
+    diagnosis, files = _diagnose(subject, bundle, outputs, oracle, tolerance, progress)
+    return report | diagnosis, files
+
+
+def _check_saved(expected: Arrays, subject: Subject, given: Mapping[str, np.ndarray]) -> Arrays:
+    for name, array in expected.items():
+        if name not in subject.outputs:
+            raise InputError(f"--expected holds {name!r}, which is not an output; {choices(name, subject.outputs)}")
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"--expected holds {name!r} as {array.dtype}; save it as numbers")
+    if not expected:
+        raise InputError("--expected holds no arrays; save the outputs with numpy.savez")
+    if missing := [name for name in subject.feed if name not in given]:
+        raise InputError(f"saved outputs need the inputs that gave them, and {missing[0]!r} is missing; add --inputs")
+    return expected
+
+
+def _describe_output(name: str, actual: np.ndarray, expected: np.ndarray, tolerance: float) -> dict[str, Any]:
+    error, problem = difference(actual, expected)
+    return {
+        "name": name,
+        "shape": list(actual.shape),
+        "error": finite_or_none(error),
+        "problem": problem,
+        "passed": error <= tolerance,
+    }
+
+
+def _diagnose(
+    subject: Subject, bundle: Bundle, outputs: Arrays, oracle: Reference, tolerance: float, progress: Progress
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    if (mismatch := worst_error(outputs, oracle.outputs)) <= tolerance:
+        text = (
+            f"The conversion agrees with {oracle.name} to {spell_error(mismatch)}, so the saved outputs probably "
+            "come from other inputs or another model."
+        )
+        return {"finding": _finding("expected", text)}, {}
+    if finding := _altered(subject, bundle, oracle, tolerance):
+        return {"finding": finding}, {}
+
+    search = Search(subject, bundle, oracle, tolerance, progress)
+    if not (found := search.locate(mismatch)):
+        return {"finding": _finding("import", "The outputs depend on no input, so a constant is read wrongly.")}, {}
+    tensor = found.tensor
+    steps = bundle.plan(subject.destination.targets[0]).steps
+    step = next((number for number, step in enumerate(steps) if tensor.source in step.sources), None)
+    place = {"node": tensor.source, "operator": tensor.operator, "tensor": tensor.name}
+    result: dict[str, Any] = {"finding": _finding(found.kind, found.explanation) | place | _step(subject, bundle, step)}
+    if found.kind in ("overflow", "rounding"):
+        if subject.is_half and (keep := nodes_to_keep(search)):
+            return result | {"keep_fp32": keep}, {"keep-fp32.txt": "".join(f"{n}\n" for n in keep["nodes"]).encode()}
+        return result, {}
+    part = reproduce(search, found)
+    about = {"nodes": part.nodes, "outputs": part.outputs, "confirmed": part.confirmed}
+    return result | {"reproduction": about | {"error": finite_or_none(part.error)}}, part.files
+
+
+def _altered(subject: Subject, bundle: Bundle, oracle: Reference, tolerance: float) -> dict[str, Any] | None:
+    """The search converts the model again, so it cannot see a fault that only this bundle has."""
+    fresh = subject.convert()
+    ours, theirs = _contents(bundle, subject.destination.targets[0]), _contents(fresh, None)
+    if ours == theirs or worst_error(subject.run(fresh), oracle.outputs) > tolerance:
+        return None
+    text = "A fresh conversion passes, so the bundle is stale or was edited; convert the model again."
+    for number, (mine, other) in enumerate(zip(ours[0], theirs[0])):
+        if mine != other:
+            place = _step(subject, bundle, number)
+            text += " This is the first kernel that differs from the fresh one's."
+            return _finding("bundle", text) | place | {"node": next(iter(place["fused"]), None)}
+    return _finding("bundle", f"{text} Its kernels are the same, so the difference is in its weights or its plan.")
+
+
+def _contents(bundle: Bundle, target: str | None) -> tuple[list[bytes], list[str]]:
+    """The code of each step, and the hash of each pool of weights."""
+    plan, manifest = bundle.plan(target), bundle.manifest
+    kernels = [manifest.kernels[step.kernel] for step in plan.steps]
+    code = [bytes(bundle.blobs[kernel.blob][kernel.offset : kernel.offset + kernel.bytes]) for kernel in kernels]
+    return code, [manifest.blobs[pool.blob].sha256 for pool in plan.pools if pool.blob is not None]
+
+
+def _finding(kind: str, explanation: str) -> dict[str, Any]:
+    unknown = dict.fromkeys(["node", "operator", "tensor", "step", "kernel"])
+    return {"kind": kind, **unknown, "fused": [], "explanation": explanation}
+
+
+def _step(subject: Subject, bundle: Bundle, number: int | None) -> dict[str, Any]:
+    if number is None:
+        return {}
+    step = bundle.plan(subject.destination.targets[0]).steps[number]
+    return {"step": number, "kernel": bundle.manifest.kernels[step.kernel].name, "fused": step.sources}

@@ -1,0 +1,169 @@
+"""Finds where a conversion first goes wrong, and whether that is a fault or rounding.
+
+The model is converted again with each kernel's result as an output. Each result is then recomputed in float64
+from the values that the device itself gave the kernel. A sound kernel agrees with that however much error it
+inherited, so one that does not is at fault, and if none is, the error has merely accumulated.
+"""
+
+import bisect
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpuconv.bundle import Bundle
+from gpuconv.errors import InputError
+from gpuconv.profile.samples import Arrays
+from gpuconv.profile.verify.difference import error, spell_error, worst_error
+from gpuconv.profile.verify.references import Reference, RefusalError
+from gpuconv.profile.verify.subject import Subject
+from gpuconv.profile.verify.tensors import Tensor, Tensors
+from gpuconv.progress import Progress
+
+_HALF_MAX = float(np.finfo(np.float16).max)
+_MARGIN = 8  # a fault is this many times what rounding its inputs would do
+
+
+@dataclass(frozen=True)
+class Precision:
+    """The relative size of one rounding, and the error below which no kernel is called faulty."""
+
+    unit: float
+    floor: float
+
+
+_SINGLE, _HALF = Precision(2.0**-23, 5e-5), Precision(2.0**-10, 1e-2)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`kind` is fault, import, overflow or rounding. `values` holds the tensors that led up to `tensor`."""
+
+    kind: str
+    tensor: Tensor
+    explanation: str
+    values: Arrays = field(default_factory=dict)
+
+
+class Search:
+    def __init__(
+        self, subject: Subject, bundle: Bundle, reference: Reference, tolerance: float, progress: Progress
+    ) -> None:
+        self.subject, self.reference, self.tolerance, self.progress = subject, reference, tolerance, progress
+        self.tensors = Tensors(subject)
+        self.ends = self.tensors.kernel_results(bundle.plan(subject.destination.targets[0]).steps)
+        has_halves = subject.is_half or any(tensor.node.dtype == np.float16 for tensor in self.tensors.all)
+        self.precision = _HALF if has_halves else _SINGLE
+        self.risk: dict[Tensor, float] = {}  # the error that each kernel adds by itself
+
+    def locate(self, mismatch: float) -> Finding | None:
+        """Nothing, if no tensor depends on an input."""
+        if not self.ends:
+            return None
+        values = self._observe(self.ends)
+        if finding := self._first_fault(self.ends, values):
+            return self._narrow(finding)
+        if not self.subject.is_half and self._is_healed(values, mismatch):
+            return self._fusion_fault(values, mismatch)
+        try:
+            truth = self.reference.run(_names(self.tensors.all))
+        except RefusalError:
+            truth = self.subject.interpret(_names(self.tensors.all))
+        return self._misread(truth) or self._drift(values, truth)
+
+    def _observe(self, tensors: Sequence[Tensor]) -> Arrays:
+        self.progress("running with intermediate tensors in view", 0, None)
+        return self.subject.run(self.subject.convert(_names(tensors)))
+
+    def _own_error(self, tensor: Tensor, values: Mapping[str, np.ndarray]) -> tuple[float, bool]:
+        """The error that a tensor has not inherited, and whether it is more than rounding explains."""
+        try:
+            exact = self.tensors.recompute(tensor, values)[tensor.name]
+            own = error(values[tensor.name], exact.astype(values[tensor.name].dtype))
+            if own <= self.precision.floor:
+                return own, False
+            # Cancellation, or a comparison near a tie, magnifies honest rounding. See by how much.
+            random, unit = np.random.default_rng(0), self.precision.unit
+            shaken = self.tensors.recompute(tensor, values, disturb=lambda x: x * random.normal(1, unit, x.shape))
+            narrow = self.tensors.recompute(tensor, values, wide=False)
+        except InputError:  # an inherited index that is out of range
+            return 0.0, False
+        return own, own > _MARGIN * max(error(other[tensor.name], exact) for other in (shaken, narrow))
+
+    def _first_fault(self, tensors: Sequence[Tensor], values: Arrays) -> Finding | None:
+        for count, tensor in enumerate(tensors):
+            self.progress("checking each kernel", count, len(tensors))
+            with np.errstate(all="ignore"):
+                self.risk[tensor], is_fault = self._own_error(tensor, values)
+            if self.subject.is_half and self.risk[tensor] > self.precision.floor:
+                overflow = self._overflow(tensor, values)
+                if overflow:
+                    return overflow
+            if is_fault:
+                text = f"Given the device's own inputs, its result is off by {spell_error(self.risk[tensor])}"
+                return Finding("fault", tensor, f"{text}, which rounding does not explain.", values)
+        return None
+
+    def _overflow(self, tensor: Tensor, values: Arrays) -> Finding | None:
+        starts, inside = self.tensors.span(tensor, [other for other in self.tensors.all if other.name in values])
+        exact = {**values, **self.tensors.recompute(tensor, values)}
+        for other in [*starts, *inside]:
+            data = exact[other.name]
+            if data.dtype.kind == "f" and (peak := np.abs(data[np.isfinite(data)]).max(initial=0)) > _HALF_MAX:
+                self.risk[tensor] = math.inf
+                return Finding("overflow", other, f"It reaches {peak:.3g}, and float16 ends at 65504.", values)
+        return None
+
+    def _narrow(self, finding: Finding) -> Finding:
+        """From a kernel to one of the nodes that it fuses."""
+        _, inside = self.tensors.span(finding.tensor, self.ends)
+        if finding.kind != "fault" or len(inside) == 1:
+            return finding
+        if alone := self._first_fault(inside, self._observe([*self.ends, *inside])):
+            return alone
+        text = f"{finding.explanation} The nodes up to {finding.tensor.source!r} are right apart, and wrong when fused."
+        return Finding("fault", inside[0], text, finding.values)
+
+    def _is_healed(self, values: Arrays, mismatch: float) -> bool:
+        return worst_error(values, self.reference.outputs) <= min(self.tolerance, mismatch / _MARGIN)
+
+    def _fusion_fault(self, values: Arrays, mismatch: float) -> Finding:
+        """Looking changed the faulty kernel. Find the first tensor whose being an output does that."""
+
+        def heals(last: int) -> bool:
+            return self._is_healed(self._observe(self.ends[: last + 1]), mismatch)
+
+        tensor = self.ends[bisect.bisect_left(range(len(self.ends) - 1), True, key=heals)]
+        text = (
+            "The mismatch goes once its result is made an output, so the fault is in how that result is fused, "
+            "laid out or stored, by its own kernel or by one that reads it."
+        )
+        return Finding("fault", tensor, text, values)
+
+    def _misread(self, truth: Arrays) -> Finding | None:
+        """The kernels do what was imported, but is that what the format's runtime does?"""
+        for tensor in self.tensors.all if self.reference.kind == "runtime" else ():
+            with np.errstate(all="ignore"):
+                own, is_fault = self._own_error(tensor, truth)
+            if is_fault:
+                text = (
+                    f"gpuconv and {self.reference.name} read this node differently: on the same inputs, their "
+                    f"results differ by {spell_error(own)}. The kernels do what was imported."
+                )
+                return Finding("import", tensor, text, truth)
+        return None
+
+    def _drift(self, values: Arrays, truth: Arrays) -> Finding:
+        drifts = {tensor: error(values[tensor.name], truth[tensor.name]) for tensor in self.ends}
+        beyond = (tensor for tensor in self.ends if drifts[tensor] > self.tolerance)
+        tensor = next(beyond, max(drifts, key=drifts.__getitem__))
+        text = (
+            f"Every kernel is right for the inputs that it was given. Rounding accumulates, and the error has "
+            f"grown to {spell_error(drifts[tensor])} here."
+        )
+        return Finding("rounding", tensor, text, values)
+
+
+def _names(tensors: Sequence[Tensor]) -> list[str]:
+    return [tensor.name for tensor in tensors]

@@ -1,0 +1,72 @@
+"""A model with its settings and its inputs, to be converted and run again with more of it in view."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gpuconv.bundle import Bundle
+from gpuconv.compiler import Compilation
+from gpuconv.importers import detect_format, import_model
+from gpuconv.ir import interpreter
+from gpuconv.ir.graph import Graph
+from gpuconv.options import Destination, Interface
+from gpuconv.profile.samples import Arrays
+from gpuconv.runtime.adapters import Adapter
+from gpuconv.runtime.session import Session
+
+
+@dataclass(frozen=True)
+class Subject:
+    path: Path
+    interface: Interface
+    destination: Destination
+    adapter: Adapter
+    feed: Arrays
+    outputs: tuple[str, ...]
+
+    @cached_property
+    def format(self) -> str:
+        return "tfjs" if self.path.is_dir() else detect_format(self.path)
+
+    @property
+    def is_half(self) -> bool:
+        return getattr(self.destination, "precision", "fp32") == "fp16"
+
+    def showing(self, tensors: Sequence[str]) -> Interface:
+        """The interface in which these tensors are outputs too."""
+        outputs = tuple(dict.fromkeys([*self.outputs, *tensors])) if tensors else self.interface.outputs
+        samples = {name: array.shape for name, array in self.feed.items()}
+        return dataclasses.replace(self.interface, outputs=outputs, samples=samples)
+
+    def graph(self, tensors: Sequence[str] = ()) -> Graph:
+        """The model as it was imported, before any rewrite."""
+        return import_model(self.path, self.showing(tensors))
+
+    def interpret(self, tensors: Sequence[str] = ()) -> Arrays:
+        return interpreter.run(self.graph(tensors), self.feed)
+
+    def convert(self, tensors: Sequence[str] = (), **settings: Any) -> Bundle:
+        return compile_model(self.path, self.showing(tensors), dataclasses.replace(self.destination, **settings))
+
+    def run(self, bundle: Bundle, feed: Arrays | None = None) -> Arrays:
+        feed = self.feed if feed is None else feed
+        with Session(bundle, adapter=self.adapter) as session:
+            return session.run({tensor.name: feed[tensor.name] for tensor in bundle.manifest.inputs})
+
+    @cached_property
+    def full_feed(self) -> Arrays:
+        """With the inputs that --fix made constants, in the types and shapes that the model declares."""
+        if not self.interface.fix:
+            return self.feed
+        graph = import_model(self.path, dataclasses.replace(self.showing(()), outputs=tuple(self.interface.fix)))
+        return {**self.feed, **interpreter.run(graph, self.feed)}
+
+
+def compile_model(model: Any, interface: Interface, destination: Destination) -> Bundle:
+    compilation = Compilation()
+    compilation.read(model, interface)
+    compilation.lay_out(destination)
+    return compilation.emit()

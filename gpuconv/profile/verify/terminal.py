@@ -1,0 +1,75 @@
+"""A verification in words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Console
+
+from gpuconv.profile.terminal import describe_run, facts, plain, table
+from gpuconv.profile.verify.difference import spell_error
+
+_NAMES_SHOWN = 12
+_CAUSES = {
+    "fault": "a fault in a kernel",
+    "import": "a difference in importing",
+    "overflow": "float16 overflows",
+    "rounding": "accumulated rounding",
+    "expected": "the saved outputs",
+    "bundle": "an altered bundle",
+}
+
+
+def describe_finding(finding: Mapping[str, Any]) -> str:
+    return _CAUSES[finding["kind"]] + (f", at node {finding['node']!r}" if finding["node"] else "")
+
+
+def show_verification(report: Mapping[str, Any], out: Console) -> None:
+    reference = report["reference"]
+    rows = [("ran", describe_run(report)), ("against", reference["name"])]
+    rows += [("", reference["note"])] if reference["note"] else []
+    for name, shape in report["inputs"].items():
+        rows.append(("input", f"{name} {shape}" + (", made up" if name in report["made_up"] else "")))
+    out.print(facts(rows))
+    out.print()
+    listing = table(["output", "shape"], ["error"])
+    listing.add_column("result", overflow="fold")
+    for output in report["outputs"]:
+        result = "ok" if output["passed"] else output["problem"] or "mismatch"
+        listing.add_row(plain(output["name"]), str(output["shape"]), spell_error(output["error"]), result)
+    out.print(listing)
+    out.print()
+    if report["finding"]:
+        out.print(facts(_diagnosis(report)))
+        out.print()
+    word, style = ("passed", "green") if report["passed"] else ("FAILED", "bold red")
+    out.print(
+        f"{word}: the error is {spell_error(report['error'])}, and the tolerance {report['tolerance']:g}", style=style
+    )
+
+
+def _diagnosis(report: Mapping[str, Any]) -> list[tuple[str, str]]:
+    finding, keep, part = report["finding"], report["keep_fp32"], report["reproduction"]
+    rows = [("cause", _CAUSES[finding["kind"]])]
+    if finding["node"]:
+        rows.append(("node", finding["node"] + (f" ({finding['operator']})" if finding["operator"] else "")))
+    if finding["kernel"]:
+        rows.append(("kernel", f"{finding['kernel']}, step {finding['step']}: {_some(finding['fused'])}"))
+    rows.append(("why", finding["explanation"]))
+    if keep:
+        rows += [
+            ("keep", f"in float32, these bring the error to {spell_error(keep['error'])}: {_some(keep['nodes'])}"),
+            ("add", keep["option"]),
+        ]
+    elif finding["kind"] in ("rounding", "overflow"):
+        rows.append(("next", "if the model's results are good enough, raise --tolerance"))
+    if part:
+        shows = "shows" if part["confirmed"] else "does not show"
+        count = f"{part['nodes']} node" + "s" * (part["nodes"] != 1)
+        rows += [("minimal", f"a part of {count} {shows} it, with an error of {spell_error(part['error'])}:")]
+        rows += [("", part["command"])]
+    return rows
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
