@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import click
 
 from gpuconv import __version__
-from gpuconv.cli import adapters, convert, inspect, ops, profile, run, stages
+from gpuconv.cli import adapters, batch, compare, config, convert, inspect, ops, profile, run, stages, verify
 from gpuconv.cli.chain import run_chain
 from gpuconv.errors import Error
 
@@ -27,12 +27,17 @@ for _command in (
     convert.convert,
     run.run,
     profile.profile,
+    verify.verify,
+    compare.compare,
+    batch.batch,
+    batch.merge,
     inspect.inspect,
     adapters.adapters,
     ops.ops,
     *stages.COMMANDS,
 ):
     cli.add_command(_command)
+config.add_config_option()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 import click
 
+from gpuconv.cli.config import apply_config
 from gpuconv.cli.job import Job
 
 
@@ -15,6 +16,7 @@ def run_chain(group: click.Group, arguments: list[str]) -> None:
         root = stack.enter_context(click.Context(group, info_name="gpuconv", obj=Job(), **group.context_settings))
         # Every stage is parsed before any runs, so that a mistake at the end wastes no work.
         contexts = [command.make_context(command.name, rest, root) for command, rest in split(group, arguments)]
+        apply_config(contexts)
         named = (name for c in contexts for name in (c.params.get("adapter"), *c.params.get("adapters", ())))
         root.obj.adapter = next(filter(None, named), None)
         root.obj.json_on_stdout = any(str(context.params.get("json_path")) == "-" for context in contexts)

@@ -1,0 +1,1 @@
+"""YAML configs, the jobs and gates that they describe, and reports for CI."""

@@ -1,0 +1,105 @@
+"""The limits that a job must stay within."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gpuconv.batch import quantities
+from gpuconv.target import format_size
+
+Record = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Gate:
+    """`stage` is the stage of a job that measures it."""
+
+    stage: str
+    parse: Callable[[str, str], float]
+    spell: Callable[[float], str]
+    help: str
+
+
+GATES = {
+    "max_error": Gate(
+        "verify", quantities.parse_error, "{:.2g}".format, "The largest error, over an output's largest value."
+    ),
+    "max_latency_ms": Gate(
+        "profile", quantities.parse_milliseconds, "{:.4g} ms".format, "The median time of a run, host to host."
+    ),
+    "max_memory": Gate(
+        "convert", quantities.parse_bytes, format_size, "Device memory: weights, inputs, outputs and intermediates."
+    ),
+    "max_download": Gate("convert", quantities.parse_bytes, format_size, "The size of the bundle's files."),
+    "max_regression": Gate(
+        "profile", quantities.parse_share, "{:.1%}".format, "How much slower than --baseline a run may really be."
+    ),
+}
+
+
+def judge(record: Record, limits: Mapping[str, float], baseline: Record | None) -> list[dict[str, Any]]:
+    """A verdict for each gate whose stage has run. Accuracy is judged even without a gate."""
+    verdicts = []
+    if verification := record["verify"]:
+        verdicts.append(_accuracy(verification))
+    values = {
+        "max_latency_ms": record["profile"] and record["profile"]["latency_ms"]["median"],
+        "max_memory": record["memory_bytes"],
+        "max_download": record["download_bytes"],
+    }
+    for name, value in values.items():
+        if name in limits and value is not None:
+            verdicts.append(_verdict(name, value, limits[name], value <= limits[name]))
+    if "max_regression" in limits and record["profile"]:
+        verdicts.append(_regression(record["profile"], limits["max_regression"], baseline))
+    return verdicts
+
+
+def is_failure(verdict: Record) -> bool:
+    return verdict["status"] in ("failed", "refused")
+
+
+def _verdict(name: str, value: float | None, limit: float, passed: bool, words: str = "") -> dict[str, Any]:
+    spell = GATES[name].spell
+    words = words or ("infinite" if value is None else spell(value))
+    message = f"{words} is {'within' if passed else 'over'} the limit of {spell(limit)}"
+    return {
+        "gate": name,
+        "status": "passed" if passed else "failed",
+        "value": value,
+        "limit": limit,
+        "message": message,
+    }
+
+
+def _accuracy(report: Record) -> dict[str, Any]:
+    from gpuconv.profile.verify.terminal import describe_finding
+
+    verdict = _verdict("max_error", report["error"], report["tolerance"], report["passed"])
+    verdict["message"] += f", against {report['reference']['name']}"
+    if report["finding"]:
+        verdict["message"] += f": {describe_finding(report['finding'])}"
+    if report["keep_fp32"]:
+        verdict["message"] += f"; it passes with {report['keep_fp32']['option']}"
+    return verdict
+
+
+def _regression(profile: Record, limit: float, baseline: Record | None) -> dict[str, Any]:
+    from gpuconv.profile.compare import IncomparableError, changed_kernels, compare, describe_change
+    from gpuconv.profile.terminal import abridged
+
+    unmeasured = {"gate": "max_regression", "value": None, "limit": limit}
+    if not baseline:
+        return {**unmeasured, "status": "skipped", "message": "no --baseline has a timing of this job"}
+    try:
+        change = compare(baseline, profile, limit)
+    except IncomparableError as error:
+        return {**unmeasured, "status": "refused", "message": str(error)}
+    verdict = _verdict("max_regression", change["change"], limit, not change["regressed"], describe_change(change))
+    if change["verdict"] == "unsure" and change["change"] > limit:
+        verdict |= {"status": "unsure", "message": f"{describe_change(change)} may be noise; raise `seconds`"}
+    slower = [kernel for kernel in changed_kernels(change) if kernel["verdict"] in ("slower", "added")]
+    if change["regressed"] and slower:
+        verdict["message"] += f", most of all in {slower[0]['name']} ({abridged(slower[0]['sources'], 60)})"
+    verdict["message"] = "; ".join([verdict["message"], *change["notes"]])
+    return verdict
