@@ -29,6 +29,7 @@ from gpuconv.schedule.kernel import Kernel, result_of
 from gpuconv.schedule.tiles import GemmTile
 from gpuconv.target import Limits
 from gpuconv.targets.webgpu.kernels import write_kernel
+from gpuconv.targets.webgpu.shader import Module
 
 POOL_BYTES = 1 << 27
 LIMITS = Limits(max_workgroup_bytes=48 << 10)
@@ -67,7 +68,7 @@ def write(job: Job) -> tuple[str, list[str], tuple[int, ...]]:
         node = matmul(a, builder.input("b", (problem.count, problem.k, problem.n), FLOAT32)).node
     position = axes(node.shape)
     epilogue = maximum(result_of(FLOAT32) + builder.input("bias", [problem.n], FLOAT32)[position[-1]], 0)
-    shader = write_kernel(Kernel(node, tile, epilogue, flatten(position, node.shape), node, ()), [], limits, [])
+    shader = write_kernel(Kernel(node, tile, epilogue, flatten(position, node.shape), node, ()), Module(limits=limits))
     return shader.source(lambda bound: bound is node), [source.name for source in shader.inputs], shader.grid
 
 
@@ -76,7 +77,7 @@ def measure(jobs: list[Job], bounds_checks: bool = False) -> list[float]:
     start = time.perf_counter()
     with multiprocessing.get_context("spawn").Pool() as pool:
         kernels = pool.map(write, jobs, chunksize=8)
-    gpu = open_gpu(find_adapter())
+    gpu = open_gpu(find_adapter(target="webgpu"))
     device, access = gpu.device, ["read", "read", "read", "write"]
     pipelines = list(gpu.pipelines([(source, access) for source, _, _ in kernels], bounds_checks))
     print(f"{len(jobs)} kernels written and compiled in {time.perf_counter() - start:.0f} s", flush=True)

@@ -9,9 +9,10 @@ from gpuconv.bundle import Bundle
 from gpuconv.compiler import Compilation
 from gpuconv.errors import UsageError, choices
 from gpuconv.options import Destination, Interface
-from gpuconv.target import PROFILES, TARGETS, Limits
+from gpuconv.schedule.tuning import read_tuning
+from gpuconv.target import PROFILES, TARGETS, Limits, read_limits
 
-LimitsSpec = str | Mapping[str, int | str] | Limits
+LimitsSpec = str | os.PathLike[str] | Mapping[str, int | str] | Limits
 
 
 def convert(
@@ -25,6 +26,8 @@ def convert(
     limits: LimitsSpec = "web",
     favor: str = "speed",
     precision: str = "fp32",
+    keep_fp32: Sequence[str] = (),
+    tuning: str | os.PathLike[str] | None = None,
     adapter: int | str | None = None,
     dump: str | os.PathLike[str] | None = None,
 ) -> Bundle:
@@ -32,42 +35,64 @@ def convert(
 
     `shapes` gives inputs their sizes, or names their axes, and `dims` gives each named axis a size or
     (minimum, maximum[, step]). `outputs` cuts the model at tensors, and `fix` turns inputs into constants.
-    `limits` is a profile's name, or a mapping laid over "web". Only `limits="adapter"` needs a GPU: it
+    `limits` is a profile's name, a YAML file, or a mapping laid over "web". Only `limits="adapter"` needs a GPU: it
     takes the limits of `adapter`.
     """
     interface = Interface.parse(shapes, dims, outputs, fix)
-    destination = choose_destination(targets, limits=limits, favor=favor, precision=precision, adapter=adapter)
+    destinations = choose_destinations(
+        targets, limits=limits, favor=favor, precision=precision, keep_fp32=keep_fp32, tuning=tuning, adapter=adapter
+    )
     compilation = Compilation(Path(dump) if dump else None)
     compilation.read(model, interface)
-    compilation.lay_out(destination)
+    compilation.lay_out(destinations)
     return compilation.emit()
 
 
-def choose_destination(
+def choose_destinations(
     targets: Sequence[str],
     *,
     limits: LimitsSpec = "web",
     overrides: Mapping[str, int | str] | None = None,
     favor: str = "speed",
     precision: str = "fp32",
+    keep_fp32: Sequence[str] = (),
+    tuning: str | os.PathLike[str] | None = None,
     adapter: int | str | None = None,
-) -> Destination:
+) -> list[Destination]:
+    """One for each target."""
     names = tuple(dict.fromkeys([targets] if isinstance(targets, str) else targets or TARGETS[:1]))
     for name in names:
         _require_one_of("target", name, TARGETS)
     _require_one_of("favor", favor, ("speed", "memory"))
-    _require_one_of("precision", precision, ("fp32",))
+    _require_one_of("precision", precision, ("fp32", "fp16"))
+    return [
+        Destination(
+            target=name,
+            limits=_limits(limits, name, adapter).override(overrides or {}),
+            favor_memory=favor == "memory",
+            # A browser always checks bounds. A bundle for this very adapter need not, since its indices are in range.
+            bounds_checks=limits != "adapter",
+            half=precision == "fp16",
+            keep_fp32=frozenset([keep_fp32] if isinstance(keep_fp32, str) else keep_fp32),
+            tuning=read_tuning(Path(tuning)).choices if tuning else {},
+        )
+        for name in names
+    ]
+
+
+def _limits(limits: LimitsSpec, target: str, adapter: int | str | None) -> Limits:
+    if isinstance(limits, Limits | Mapping):
+        return limits if isinstance(limits, Limits) else PROFILES["web"].override(limits)
     if limits == "adapter":
         from gpuconv.runtime.adapters import find_adapter
 
-        base = find_adapter(adapter).limits
-    elif isinstance(limits, Limits | Mapping):
-        base = limits if isinstance(limits, Limits) else PROFILES["web"].override(limits)
-    else:
-        _require_one_of("limits", limits, [*PROFILES, "adapter"])
-        base = PROFILES[limits]
-    # A browser always checks bounds. A bundle for this very adapter need not, since its indices are in range.
-    return Destination(names, base.override(overrides or {}), favor == "memory", bounds_checks=limits != "adapter")
+        return find_adapter(adapter, target).limits
+    if isinstance(limits, os.PathLike) or (
+        limits not in PROFILES and (Path(str(limits)).suffix or Path(str(limits)).is_file())
+    ):
+        return read_limits(Path(limits))
+    _require_one_of("limits", limits, [*PROFILES, "adapter", "FILE.yaml"])
+    return PROFILES[limits]
 
 
 def _require_one_of(what: str, value: str, known: Sequence[str]) -> None:

@@ -1,13 +1,16 @@
-"""The pipeline: import, simplify, lay out, schedule, emit."""
+"""The pipeline: import, simplify, then for each target lay out, schedule and emit."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from gpuconv import __version__
 from gpuconv.bundle import Bundle, manifest
 from gpuconv.dump import Dump
+from gpuconv.errors import UsageError, choices
 from gpuconv.importers import import_model
 from gpuconv.ir.dtypes import storage_type
 from gpuconv.ir.graph import Graph
@@ -17,43 +20,65 @@ from gpuconv.options import Destination, Interface
 from gpuconv.passes import simplify
 from gpuconv.progress import Progress, quiet
 from gpuconv.schedule import Schedule, schedule
+from gpuconv.schedule.choose import must_expand
 from gpuconv.targets.assets import Assets, encode_size
-from gpuconv.targets.webgpu import emit_plan
 
 
 @dataclass
 class Compilation:
-    """Call `read`, `lay_out` and `emit`, in that order."""
+    """Call `read` (or `take`), `lay_out` and `emit`, in that order."""
 
     dump_folder: Path | None = None
     progress: Progress = quiet
     rewrites: Counter[str] = field(default_factory=Counter)
+    schedules: list[tuple[Destination, Schedule]] = field(default_factory=list)
 
     def read(self, model: Any, interface: Interface) -> None:
-        self.dump = Dump(self.dump_folder)
         self.progress("importing", 0, None)
-        self.graph: Graph = self.dump.graph("import", import_model(model, interface))
-        self.inputs = [_describe(node.name, node) for node in self.graph.inputs]
-        self.outputs = [_describe(name, node) for name, node in self.graph.outputs.items()]
-        self.progress("simplifying", 0, None)
-        self.graph = self.dump.graph("simplify", simplify(self.graph, self.rewrites))
+        self.take(import_model(model, interface))
 
-    def lay_out(self, destination: Destination) -> None:
-        self.destination = destination
-        self.progress("laying out", 0, None)
-        self.graph = self.dump.graph("layout", lay_out(self.graph, self.rewrites))
-        self.progress("scheduling", 0, None)
-        self.schedule: Schedule = self.dump.schedule(schedule(self.graph, destination.limits, self.rewrites))
+    def take(self, graph: Graph) -> None:
+        self.dump = Dump(self.dump_folder)
+        self.inputs = [_describe(node.name, node) for node in graph.inputs]
+        self.outputs = [_describe(name, node) for name, node in graph.outputs.items()]
+        self.sources = {name for node in graph.nodes for name in node.sources}
+        self.progress("simplifying", 0, None)
+        self.graph = self.dump.graph("simplify", simplify(self.dump.graph("import", graph), self.rewrites))
+
+    def lay_out(self, destinations: Sequence[Destination]) -> None:
+        for destination in destinations:
+            _require_known_nodes(destination.keep_fp32, self.sources)
+            fired, target = Counter(self.rewrites), destination.target
+            self.progress(f"laying out for {target}", 0, None)
+            graph = self.dump.graph(f"layout-{target}", lay_out(self.graph, destination, must_expand, fired))
+            self.progress(f"scheduling for {target}", 0, None)
+            self.schedules.append(
+                (destination, self.dump.schedule(f"schedule-{target}", schedule(graph, destination, fired)))
+            )
 
     def emit(self) -> Bundle:
-        assets = Assets()
-        plans = [emit_plan(self.schedule, self.destination, assets, self.progress)]
-        self.dump.plans(plans, assets.kernels, self.rewrites)
+        assets, plans = Assets(), []
+        for destination, scheduled in self.schedules:
+            target = import_module(f"gpuconv.targets.{destination.target}")
+            plans.append(target.emit_plan(scheduled, destination, assets, self.progress))
+        self.dump.plans(plans, assets.kernels)
         symbols = [manifest.Symbol(s.name, s.minimum, s.maximum, s.step) for s in self.graph.symbols]
         header = manifest.FORMAT, manifest.VERSION, f"gpuconv {__version__}"
-        return Bundle(
-            manifest.Manifest(*header, symbols, self.inputs, self.outputs, assets.blobs, assets.kernels, plans),
-            assets.data,
+        contents = manifest.Manifest(*header, symbols, self.inputs, self.outputs, assets.blobs, assets.kernels, plans)
+        return Bundle(contents, assets.data)
+
+
+def compile_graph(graph: Graph, destinations: Sequence[Destination]) -> Bundle:
+    compilation = Compilation()
+    compilation.take(graph)
+    compilation.lay_out(destinations)
+    return compilation.emit()
+
+
+def _require_known_nodes(names: frozenset[str], known: set[str]) -> None:
+    for name in sorted(names - known):
+        raise UsageError(
+            f"--keep-fp32 names {name!r}, which is no node of the model and no file; {choices(name, sorted(known))}"
         )
 
 

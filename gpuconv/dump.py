@@ -1,6 +1,5 @@
 """`--dump`: the model as text after each stage."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,7 +22,7 @@ class Dump:
             self._write(self.folder, stage, format_graph(graph))
         return graph
 
-    def schedule(self, schedule: Schedule) -> Schedule:
+    def schedule(self, stage: str, schedule: Schedule) -> Schedule:
         if self.folder:
             nodes = dict.fromkeys([*schedule.graph.inputs, *schedule.graph.nodes])
             name_of = {node: f"%{number}" for number, node in enumerate(nodes)}.__getitem__
@@ -39,12 +38,12 @@ class Dump:
                 )
                 lines.append(f"  $-1 = {format_node(kernel.anchor, name_of)}")
                 lines.append(f"  {name_of(output)}.flat[{kernel.offset}] = {format_expr(kernel.epilogue, name_of)}")
-            self._write(self.folder, "schedule", "\n".join(lines) + "\n")
+            self._write(self.folder, stage, "\n".join(lines) + "\n")
         return schedule
 
-    def plans(self, plans: Sequence[manifest.Plan], kernels: Sequence[manifest.Kernel], rewrites: Counter[str]) -> None:
+    def plans(self, plans: Sequence[manifest.Plan], kernels: Sequence[manifest.Kernel]) -> None:
         if self.folder:
-            lines = [f"rewrite {name}: {count}" for name, count in rewrites.items()]
+            lines = []
             for plan in plans:
                 lines += [
                     f"\ntarget {plan.target}",

@@ -89,9 +89,42 @@ def parse_range(name: str, sizes: Any) -> Range:
 
 @dataclass(frozen=True)
 class Destination:
-    """What a model is compiled for."""
+    """What one plan is compiled for."""
 
-    targets: tuple[str, ...] = ("webgpu",)
+    target: str = "webgpu"
     limits: Limits = field(default_factory=Limits)
     favor_memory: bool = False
     bounds_checks: bool = True
+    half: bool = False  # store floats in 16 bits where that is safe
+    keep_fp32: frozenset[str] = frozenset()  # source nodes to exempt from that
+    tuning: Mapping[str, Any] = field(default_factory=dict)  # measured choices, by kernel signature
+    sgemm_rewrites: bool = True  # these two are off only to measure what they gain on WebGL
+    rgba: bool = True
+
+    @property
+    def texels(self) -> bool:
+        """Whether tensors are textures, of which a kernel writes each texel exactly once."""
+        return self.target == "webgl"
+
+    @property
+    def size_limit(self) -> str:
+        """The name of the limit on one piece of a tensor."""
+        if self.texels:
+            return "max_texture_size"
+        return min("max_binding_bytes", "max_buffer_bytes", key=lambda key: getattr(self.limits, key))
+
+    def piece_bytes(self, limit: int | None = None) -> int:
+        """The most that one piece can hold, at the present value of `size_limit` or at another."""
+        limit = limit or getattr(self.limits, self.size_limit)
+        if self.texels:  # widths are powers of two, so that addressing takes no division
+            return min((1 << limit.bit_length() - 1) * limit * (16 if self.rgba else 4), 1 << 32)
+        return 1 << 31 if self.target == "wasm" else limit // 16 * 16
+
+    @property
+    def bindings_limit(self) -> str:
+        return "max_texture_units" if self.texels else "max_storage_buffers"
+
+    @property
+    def max_bindings(self) -> int:
+        """How many tensors one kernel may touch, its output included."""
+        return 64 if self.target == "wasm" else min(getattr(self.limits, self.bindings_limit) + self.texels, 64)

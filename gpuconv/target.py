@@ -4,10 +4,11 @@ import dataclasses
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from gpuconv.errors import UsageError, choices
 
-TARGETS = ("webgpu",)
+TARGETS = ("webgpu", "webgl", "wasm")
 
 KIB, MIB = 1 << 10, 1 << 20
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": KIB, "mib": MIB, "gib": 1 << 30}
@@ -15,7 +16,7 @@ _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": KIB, "mib
 
 @dataclass(frozen=True)
 class Limits:
-    """The defaults are what every WebGPU browser grants."""
+    """The defaults are what every WebGPU browser grants. The last two apply to WebGL, and the others to WebGPU."""
 
     max_binding_bytes: int = 128 * MIB
     max_buffer_bytes: int = 256 * MIB
@@ -24,6 +25,7 @@ class Limits:
     max_workgroup_invocations: int = 256
     max_workgroups: int = 65535
     max_texture_size: int = 8192
+    max_texture_units: int = 16
 
     def override(self, values: Mapping[str, int | str]) -> "Limits":
         keys = [field.name for field in dataclasses.fields(self)]
@@ -32,12 +34,41 @@ class Limits:
                 raise UsageError(f"there is no limit called {key!r}; {choices(key, keys)}")
         return dataclasses.replace(self, **{key: parse_size(value, key) for key, value in values.items()})
 
-    @property
-    def max_tensor_bytes(self) -> int:
-        return min(self.max_binding_bytes, self.max_buffer_bytes)
+
+# "mobile" is the floor of WebGPU's compatibility mode, and the texture size of nearly every phone.
+PROFILES = {"web": Limits(), "mobile": Limits(max_workgroup_invocations=128, max_texture_size=4096)}
 
 
-PROFILES = {"web": Limits()}
+def read_limits(path: Path) -> Limits:
+    """A YAML mapping of limits, laid over `web`."""
+    import yaml
+
+    try:
+        text = path.read_bytes()
+        root = yaml.compose(text.replace(b"\t", b" ") if b"\0" not in text else text, yaml.SafeLoader)
+    except OSError as error:
+        raise UsageError(
+            f"cannot read the limits in {path}: {error.strerror}; give {', '.join(PROFILES)}, adapter or a YAML file"
+        ) from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UsageError(f"{path} is not YAML: {' '.join(str(error).split())}") from None
+    pairs = root.value if isinstance(root, yaml.MappingNode) else []
+    if not pairs or not all(isinstance(part, yaml.ScalarNode) for pair in pairs for part in pair):
+        raise UsageError(f"{path} must hold one limit a line, such as `max_texture_size: 4096`")
+    limits, seen = Limits(), set()
+    for key, value in pairs:
+        try:
+            if key.value in seen:
+                raise UsageError(f"{key.value} is given twice")
+            seen.add(key.value)
+            limits = limits.override({key.value: value.value})
+        except UsageError as error:
+            raise UsageError(f"{path}, line {key.start_mark.line + 1}: {error}") from None
+    return limits
+
+
+def format_limits(limits: Limits) -> str:
+    return "".join(f"{key}: {value}\n" for key, value in dataclasses.asdict(limits).items())
 
 
 def parse_size(value: int | str, what: str) -> int:

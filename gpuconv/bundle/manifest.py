@@ -83,11 +83,14 @@ class Guard:
 
 @dataclass(frozen=True)
 class Pool:
-    """A device buffer. Its role is weights (filled from a blob), scratch, inputs, outputs or sizes."""
+    """A buffer or a texture. Its role is weights (filled from a blob), scratch, inputs, outputs or sizes."""
 
     role: str
     bytes: int
     blob: int | None = None
+    widen: bool = False  # the blob holds float16, and the pool float32
+    channels: int = 4  # of a texel
+    address: int | None = None  # in linear memory
 
 
 @dataclass(frozen=True)
@@ -98,11 +101,20 @@ class View:
 
 
 @dataclass(frozen=True)
-class Io:
-    """The view of each input and output, of the word in which kernels report faults, and of the symbols' values."""
+class Piece:
+    """A box of an input or an output, stored row-major in a view."""
 
-    inputs: list[int]
-    outputs: list[int]
+    view: int
+    start: list[int]
+    shape: list[Size]
+
+
+@dataclass(frozen=True)
+class Io:
+    """The pieces of each input and output, and the views of the status word and of the symbols' values."""
+
+    inputs: list[list[Piece]]
+    outputs: list[list[Piece]]
     status: int | None
     sizes: int | None
 
@@ -134,6 +146,16 @@ class Memory:
 
 
 @dataclass(frozen=True)
+class Module:
+    """A WASM plan's code: blobs with and without relaxed SIMD, and the 64 KiB pages of memory that they import."""
+
+    relaxed: int
+    plain: int
+    pages: int
+    max_threads: int
+
+
+@dataclass(frozen=True)
 class Plan:
     target: str
     requires: Requirements
@@ -145,6 +167,9 @@ class Plan:
     steps: list[Step]
     messages: list[str]  # a status of 2³² − 1 − n means message n
     memory: Memory
+    notes: int  # the blob that explains the plan to `inspect`
+    texture_width: int | None = None
+    module: Module | None = None
 
 
 @dataclass(frozen=True)

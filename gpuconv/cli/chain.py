@@ -18,7 +18,8 @@ def run_chain(group: click.Group, arguments: list[str]) -> None:
         contexts = [command.make_context(command.name, rest, root) for command, rest in split(group, arguments)]
         apply_config(contexts)
         named = (name for c in contexts for name in (c.params.get("adapter"), *c.params.get("adapters", ())))
-        root.obj.adapter = next(filter(None, named), None)
+        root.obj.adapters = [name for name in named if name]
+        root.obj.only_runs = all(c.command.name not in ("convert", "import", "inspect") for c in contexts)
         root.obj.json_on_stdout = any(str(context.params.get("json_path")) == "-" for context in contexts)
         for context in contexts:
             context.command.invoke(stack.enter_context(context))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,20 +20,31 @@ if TYPE_CHECKING:
     from gpuconv.compiler import Compilation
 
 _MODEL_KEYS = ("shapes", "dims", "outputs", "fix", "dump")
-_FLAGS = {"shapes": "shape", "dims": "dim", "outputs": "output", "targets": "target"}
+_FLAGS = {"shapes": "shape", "dims": "dim", "outputs": "output", "targets": "target", "keep_fp32": "keep-fp32"}
 
 
 class Job:
     """Each method runs the stages before it, unless an earlier command has."""
 
     def __init__(self) -> None:
-        self.adapter: str | None = None
+        self.adapters: list[str] = []  # all that the command line names
+        self.only_runs = False  # no bundle is kept, so it may as well suit this machine
         self.json_on_stdout = False  # then all else goes to standard error
         self.source: Path | None = None
         self.interface = Interface()
         self.compilation: Compilation | None = None
         self.laid_out = False
         self.bundle: Bundle | None = None
+
+    @property
+    def adapter(self) -> str | None:
+        return next(iter(self.adapters), None)
+
+    def _implied_targets(self) -> list[str]:
+        from gpuconv.runtime.adapters import find_adapter
+
+        wanted: list[str | None] = [*self.adapters] or [None] * self.only_runs
+        return [find_adapter(adapter).target for adapter in wanted]
 
     def read(
         self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
@@ -61,7 +73,7 @@ class Job:
     def lay_out(
         self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
     ) -> Compilation:
-        from gpuconv.api import choose_destination
+        from gpuconv.api import choose_destinations
 
         if self.laid_out:
             _refuse(
@@ -69,13 +81,17 @@ class Job:
                 "comes too late; give it to an earlier command",
             )
             return self.read(source, options)
-        words = {key: options[key] for key in ("limits", "favor", "precision") if options.get(key)}
-        destination = choose_destination(
-            options.get("targets", ()), overrides=options.get("limit", {}), adapter=self.adapter, **words
+        words = {key: options[key] for key in ("limits", "favor", "precision", "tuning") if options.get(key)}
+        destinations = choose_destinations(
+            options.get("targets") or self._implied_targets(),
+            overrides=options.get("limit", {}),
+            keep_fp32=[name for item in options.get("keep_fp32", ()) for name in _names(item)],
+            adapter=self.adapter,
+            **words,
         )
         compilation = self.read(source, options, inputs)
         with progress_bar() as compilation.progress:
-            compilation.lay_out(destination)
+            compilation.lay_out(destinations)
         self.laid_out = True
         return compilation
 
@@ -137,6 +153,15 @@ def _refuse(options: Mapping[str, Any], reason: str) -> None:
     for key, value in options.items():
         if value:
             raise UsageError(f"{value if key == 'MODEL' else '--' + _FLAGS.get(key, key)} {reason}")
+
+
+def _names(item: str) -> list[str]:
+    """A node's name, or a file with one on each line."""
+    if not os.path.isfile(item):
+        return [item]
+    data = Path(item).read_bytes()
+    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    return [line.strip() for line in text.splitlines() if line.strip()]
 
 
 def _constant(name: str, text: str) -> Any:

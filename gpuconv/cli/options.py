@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from gpuconv.target import TARGETS
+
 PATH = click.Path(path_type=Path)
 Decorator = Callable[[Any], Any]
 
@@ -44,12 +46,16 @@ model_options = _together(
 )
 target_options = _together(
     click.option(
-        "--target", "targets", multiple=True, metavar="TARGET", help="What to compile for.  [default: webgpu]"
+        "--target", "targets", multiple=True, metavar="|".join(TARGETS), help="What to compile for.  [default: webgpu]"
     ),
-    click.option("--limits", metavar="web|adapter", help="The device limits to fit.  [default: web]"),
+    click.option("--limits", metavar="web|mobile|adapter|FILE.yaml", help="The device limits to fit.  [default: web]"),
     _pairs("--limit", "limit", "KEY=VALUE", "Override one limit, as in max_binding_bytes=64MiB."),
     click.option("--favor", metavar="speed|memory", help="What the memory plan puts first.  [default: speed]"),
-    click.option("--precision", metavar="fp32", help="How floats are stored.  [default: fp32]"),
+    click.option("--precision", metavar="fp32|fp16", help="How floats are stored.  [default: fp32]"),
+    click.option(
+        "--keep-fp32", multiple=True, metavar="NAME|FILE", help="A node to exempt from fp16, or a file of them."
+    ),
+    click.option("--tuning", type=PATH, metavar="FILE", help="Use the choices that `tune` measured."),
 )
 convert_options = _together(model_options, target_options)
 input_options = _together(

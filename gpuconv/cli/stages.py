@@ -25,7 +25,8 @@ def import_(job: Job, model: Path, **options: Any) -> None:
 @click.pass_obj
 def layout(job: Job, **options: Any) -> None:
     """Lay out, fuse and tile for a device (second stage)."""
-    click.echo(f"laid out {len(job.lay_out(None, options).schedule.kernels)} kernels", err=job.json_on_stdout)
+    for destination, schedule in job.lay_out(None, options).schedules:
+        click.echo(f"laid out {len(schedule.kernels)} kernels for {destination.target}", err=job.json_on_stdout)
 
 
 @click.command()

@@ -9,14 +9,18 @@ from collections.abc import Callable, Sequence
 
 from gpuconv.ir import ops
 from gpuconv.ir.dtypes import FLOAT32, INT32, UINT32, is_float
-from gpuconv.ir.expr import Expr, Op, const
+from gpuconv.ir.expr import Const, Expr, Op, const
 from gpuconv.ir.ops import where
 
 _INFINITY_BITS = 0x7F800000
 
 
-def expand(x: Op) -> Expr | None:
-    """x in terms of simpler operations, or None if it is a primitive."""
+def expand(x: Op, lacks: frozenset[str]) -> Expr | None:
+    """x in terms of simpler operations, or None if it is a primitive that the target has."""
+    if x.name in lacks:
+        return _PRIMITIVES[x.name](*x.args)
+    if x.name in ("shl", "shr"):
+        return _shift(x)
     table = _FLOAT if is_float(x.args[-1].dtype) else _INTEGER
     return table[x.name](*x.args) if x.name in table else None
 
@@ -157,6 +161,36 @@ def _remainder(a: Expr, b: Expr) -> Expr:
     return where(abs(a) < size, a, _with_sign(rest, a))
 
 
+def _shift(x: Op) -> Expr | None:
+    """Devices shift by the amount modulo 32, or worse, where the IR shifts all the bits out."""
+    value, amount = x.args
+    masked = isinstance(amount, Op) and amount.name == "and" and amount.args[1] is const(31, x.dtype)
+    if masked or (isinstance(amount, Const) and 0 <= amount.value < 32):
+        return None
+    emptied = value >> 31 if x.name == "shr" and x.dtype == INT32 else 0
+    return where(amount.bitcast(UINT32) < 32, Expr.apply(x.name, value, amount & 31), emptied)
+
+
+def _exp(x: Expr) -> Expr:
+    """2ⁿ × e^rest. The power is applied in two halves, so that results near the ends of the range come out right."""
+    bounded = _at_most(where(x < -104.0, -104.0, x), 89.0)
+    n = ops.round_even(bounded * math.log2(math.e))
+    rest = bounded - n * (355 / 512) - n * (math.log(2) - 355 / 512)
+    whole = (n + 1.5 * 2**23).bitcast(INT32) - 0x4B400000  # the sum's low bits are n
+    first, second = (((part + 127) << 23).bitcast(FLOAT32) for part in (whole >> 1, whole - (whole >> 1)))
+    return _polynomial(rest, [1 / math.factorial(k) for k in range(7)]) * first * second
+
+
+def _log(x: Expr) -> Expr:
+    """x is 2ⁿ × m with m between √½ and √2, and log m is 2 atanh((m − 1) / (m + 1))."""
+    tiny = x < 2.0**-126
+    bits = where(tiny, x * 2.0**24, x).bitcast(INT32)
+    n = (bits - 0x3F3504F3) >> 23
+    m = (bits - (n << 23)).bitcast(FLOAT32)
+    value = _atanh_series((m - 1) / (m + 1)) * 2 + (n.cast(FLOAT32) - where(tiny, const(24, FLOAT32), 0)) * math.log(2)
+    return where(x > 0, where(x < math.inf, value, x), where(ops.equal(x, 0), const(-math.inf, FLOAT32), math.nan))
+
+
 def _sign(x: Expr) -> Expr:
     return where(x > 0, 1, where(x < 0, -1, x) if x.dtype != UINT32 else x)
 
@@ -186,6 +220,8 @@ _FLOAT: dict[str, Callable[..., Expr]] = {
     "pow": _power,
     "rem": _remainder,
 }
+
+_PRIMITIVES: dict[str, Callable[..., Expr]] = {"exp": _exp, "log": _log, "rsqrt": lambda x: 1 / ops.sqrt(x)}
 
 _INTEGER: dict[str, Callable[..., Expr]] = {
     "sign": _sign,

@@ -31,6 +31,7 @@ class Graph:
     outputs: Mapping[str, Node]
     symbols: tuple[Symbol, ...] = ()
     guards: tuple[Guard, ...] = ()
+    messages: tuple[str, ...] = ()  # if any, the last output is a status word, in which 2³² − 1 − n means message n
 
     @cached_property
     def nodes(self) -> list[Node]:

@@ -124,9 +124,9 @@ class Constant(Node):
 class Map(Node):
     """Its one operand, stored."""
 
-    @staticmethod
-    def of(operand: Operand, sources: tuple[str, ...] = ()) -> Map:
-        return Map(operands=(operand,), sources=sources)
+    @classmethod
+    def of(cls, operand: Operand, sources: tuple[str, ...] = ()) -> Map:
+        return cls(operands=(operand,), sources=sources)
 
     @property
     def shape(self) -> Shape:
@@ -135,6 +135,14 @@ class Map(Node):
     @property
     def body(self) -> Expr:
         return self.operands[0].body
+
+
+class Stored(Map):
+    """A Map that exists for the sake of its layout, so that no reader may absorb it as a view."""
+
+    @property
+    def kind(self) -> str:
+        return "map"
 
 
 def neutral(op: str, dtype: DType) -> Const:

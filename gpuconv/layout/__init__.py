@@ -4,21 +4,47 @@ Storage is always row-major. Choosing an axis order therefore means rewriting a 
 """
 
 from collections import Counter
+from collections.abc import Callable
 
-from gpuconv.ir.graph import Graph
+from gpuconv.ir.graph import Graph, Uses
+from gpuconv.ir.nodes import Node
 from gpuconv.ir.verifier import verify
-from gpuconv.layout.axis_order import choose_axis_orders, expand_strided_rows
-from gpuconv.layout.sgemm import flatten_batches, lower_conv, merge_sibling_products, pack_weights
+from gpuconv.layout.axis_order import choose_axis_orders, has_strided_rows
+from gpuconv.layout.faults import checks_as_output
+from gpuconv.layout.sgemm import (
+    expand_fully,
+    flatten_batches,
+    lower_conv,
+    merge_sibling_products,
+    pack_along_depth,
+    pack_panels,
+    pack_weights,
+)
+from gpuconv.options import Destination
 from gpuconv.passes import clean
 
 
-def lay_out(graph: Graph, fired: Counter[str] | None = None) -> Graph:
+def lay_out(
+    graph: Graph,
+    destination: Destination,
+    must_expand: Callable[[Node, Destination], bool],
+    fired: Counter[str] | None = None,
+) -> Graph:
     """After this there is no Conv, and every MatMul is [G, M, K] × [G, K, N] with its weights packed."""
-    graph = choose_axis_orders(graph, fired)
-    if (expanded := graph.rewrite(expand_strided_rows, fired)) is not graph:
-        graph = choose_axis_orders(expanded, fired)
-    graph = clean(graph.rewrite(lower_conv, fired)).rewrite(flatten_batches)
-    graph = merge_sibling_products(clean(graph).rewrite(pack_weights, fired), fired)
-    graph = clean(graph)
+
+    def expand_heavy_node(node: Node, uses: Uses) -> Node | None:
+        return expand_fully(node) if must_expand(node, destination) or has_strided_rows(node) else None
+
+    graph = choose_axis_orders(graph)
+    if (expanded := graph.rewrite(expand_heavy_node, fired)) is not graph:
+        graph = choose_axis_orders(expanded)
+    graph = clean(clean(graph.rewrite(lower_conv, fired)).rewrite(flatten_batches))
+    if destination.target == "wasm":
+        graph = graph.rewrite(pack_panels, fired)
+    elif not destination.texels:
+        graph = merge_sibling_products(graph.rewrite(pack_weights, fired), fired)
+    elif destination.sgemm_rewrites:
+        graph = graph.rewrite(pack_along_depth, fired)
+    graph = clean(checks_as_output(graph) if destination.texels else graph)
     verify(graph)
     return graph

@@ -5,7 +5,6 @@ an importer put around each of them cancel.
 """
 
 import dataclasses
-from collections import Counter
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.expr import Load
@@ -18,7 +17,7 @@ from gpuconv.passes.cleanup import inline_views, is_view
 _SHORT_ROW = 64  # a row this short stays in cache however it is strided
 
 
-def choose_axis_orders(graph: Graph, fired: Counter[str] | None) -> Graph:
+def choose_axis_orders(graph: Graph) -> Graph:
     def follow_main_operand(node: Node, uses: Uses) -> Node | None:
         """
         before:  conv[N, H, W, C] ─ relu[N, C, H, W] ─ conv
@@ -73,8 +72,8 @@ def innermost_axis(operand: Operand) -> int | None:
     return None
 
 
-def expand_strided_rows(node: Node, uses: Uses) -> Node | None:
+def has_strided_rows(node: Node) -> bool:
     """Long rows that run across memory, as instance norm's do on channels-last data, are better reduced apart."""
     if not isinstance(node, Rows) or ix.high(node.shape[-1]) <= _SHORT_ROW:
-        return None
-    return None if innermost_axis(node.operands[0]) in (None, len(node.shape) - 1) else node.expand()
+        return False
+    return innermost_axis(node.operands[0]) not in (None, len(node.shape) - 1)

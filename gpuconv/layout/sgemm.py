@@ -6,14 +6,16 @@ from collections import Counter
 import numpy as np
 
 from gpuconv.ir import index as ix
-from gpuconv.ir.expr import Expr, Load
-from gpuconv.ir.graph import Graph, Uses, merge_sources
-from gpuconv.ir.index import Index
+from gpuconv.ir.expr import Expr, Load, choose, const, less
+from gpuconv.ir.graph import Graph, Uses, ancestors, merge_sources, with_inputs
+from gpuconv.ir.index import Index, Var
 from gpuconv.ir.interpreter import evaluate
-from gpuconv.ir.nodes import Attention, Constant, Conv, Map, MatMul, Node, Operand, Reduce
+from gpuconv.ir.lanes import LANE, reads_whole_vectors
+from gpuconv.ir.nodes import Attention, Constant, Conv, Map, MatMul, Node, Operand, Reduce, Rows, Stored
 from gpuconv.ir.shape import axes, axis_vars, flatten, max_elements, unflatten
 from gpuconv.passes.cleanup import is_static
 
+PANEL = 8
 _NARROW_GROUP = 8  # a group with no more filters than this fills no tile
 _MAX_PACKING_GROWTH = 4
 _MAX_MERGED_BYTES = 1 << 25
@@ -137,3 +139,69 @@ def _weights(product: Node) -> np.ndarray:
     source = product.operands[1].inputs[0]
     assert isinstance(source, Constant)
     return source.data
+
+
+def expand_fully(node: Node) -> Node:
+    """A Rows or Attention node as Maps, Reduces and three-dimensional products."""
+    replaced: dict[Node, Node] = {}
+    root = node.expand()
+    for part in ancestors([root], dict.fromkeys(node.inputs)):
+        new = with_inputs(part, replaced)
+        replaced[part] = new.expand() if isinstance(new, Rows) else flatten_batches(new, Counter()) or new
+    return replaced[root]
+
+
+def pack_along_depth(node: Node, uses: Uses) -> Node | None:
+    """For textures: a texel of either operand holds four steps of K, so two fetches feed four multiplications.
+
+    before:  a[m, k] × b[k, n]
+    after:   a'[m, K↑4] × b'[k // 4, n % 4, n // 4, k % 4]
+
+    K is padded with zeros. The right operand's order also lets neighbouring fragments fetch neighbouring
+    texels. A constant is rearranged now, and a computed operand gets a Map that fuses into its producer.
+    """
+    if not isinstance(node, MatMul):
+        return None
+    a, b = node.operands
+    count, rows, columns = node.shape
+    depth, zero = ix.ceil_div(node.depth, 4) * 4, const(0, node.dtype)
+    left = Operand.trace((count, rows, depth), lambda g, m, k: choose(less(k, node.depth), a.at([g, m, k]), zero))
+    g, m, _ = axes(left.shape)
+    stored = sum(max_elements(source.shape) for source in a.inputs)
+    if (
+        not reads_whole_vectors(left.at([g, m, Var("k", depth // 4).index * 4 + LANE]))
+        and max_elements(left.shape) <= 2 * stored
+    ):
+        left = _stored(left, node.sources).read()
+
+    def element(g: Index, step: Index, lane: Index, column: Index, k: Index) -> Expr:
+        inside = less(step * 4 + k, node.depth) & less(column * 4 + lane, columns)
+        return choose(inside, b.at([g, step * 4 + k, column * 4 + lane]), zero)
+
+    blocks = _stored(Operand.trace((count, depth // 4, 4, ix.ceil_div(columns, 4), 4), element), node.sources)
+    right = Operand.trace((count, depth, columns), lambda g, k, n: blocks.at([g, k // 4, n % 4, n // 4, k % 4]))
+    return dataclasses.replace(node, operands=(left, right))
+
+
+def pack_panels(node: Node, uses: Uses) -> Node | None:
+    """For a CPU: the right operand as panels of a few columns, each of which the inner loop reads from end to end.
+
+    before:  a[m, k] × b[k, n]
+    after:   a[m, k] × b'[n // 8, k, n % 8]
+    """
+    if not isinstance(node, MatMul):
+        return None
+    a, b = node.operands
+    count, depth, columns = b.shape
+
+    def element(g: Index, panel: Index, k: Index, n: Index) -> Expr:
+        return choose(less(panel * PANEL + n, columns), b.at([g, k, panel * PANEL + n]), const(0, node.dtype))
+
+    panels = _stored(Operand.trace((count, ix.ceil_div(columns, PANEL), depth, PANEL), element), node.sources)
+    right = Operand.trace(b.shape, lambda g, k, n: panels.at([g, n // PANEL, k, n % PANEL]))
+    return dataclasses.replace(node, operands=(a, right))
+
+
+def _stored(operand: Operand, sources: tuple[str, ...]) -> Node:
+    small = max_elements(operand.shape) <= 16 * sum(max_elements(source.shape) for source in operand.inputs)
+    return Constant(data=evaluate(Map.of(operand))) if is_static(operand) and small else Stored.of(operand, sources)

@@ -10,7 +10,7 @@ from gpuconv.ir import index as ix
 from gpuconv.ir.expr import Choose, Const, Expr, Load, const, walk
 from gpuconv.ir.graph import Uses, inline
 from gpuconv.ir.interpreter import evaluate
-from gpuconv.ir.nodes import Constant, Input, Map, Node, Operand
+from gpuconv.ir.nodes import Constant, Input, Map, Node, Operand, Stored
 from gpuconv.ir.shape import max_elements
 
 _FREE_BYTES = 1 << 14  # a folded constant may outgrow what it replaces by this much
@@ -59,7 +59,7 @@ def _as_fill(node: Constant) -> Node | None:
 
 def is_view(node: Node) -> bool:
     """Whether the node only rearranges or pads one tensor, or is a cheap function of the position."""
-    if not isinstance(node, Map) or node.body.depth > _MAX_VIEW_PARTS:
+    if not isinstance(node, Map) or isinstance(node, Stored) or node.body.depth > _MAX_VIEW_PARTS:
         return False
     parts = list(walk(node.body))
     if len(parts) > _MAX_VIEW_PARTS or any(len(str(part.indices)) > _MAX_INDEX_TEXT for part in parts):

@@ -1,7 +1,9 @@
 """A bundle, loaded onto an adapter."""
 
+import dataclasses
 import threading
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -9,9 +11,9 @@ import numpy as np
 from gpuconv.bundle import Bundle
 from gpuconv.errors import UsageError
 from gpuconv.progress import Progress, quiet
-from gpuconv.runtime.adapters import Adapter, find_adapter
+from gpuconv.runtime.adapters import Adapter, choose_adapter
 from gpuconv.runtime.feed import check_inputs
-from gpuconv.runtime.webgpu.program import Program
+from gpuconv.runtime.program import Program
 
 
 class Session:
@@ -34,11 +36,13 @@ class Session:
             raise UsageError(
                 f"a Session takes the result of gpuconv.convert or gpuconv.load, not {type(bundle).__name__}"
             )
-        self.manifest, self.plan = bundle.manifest, bundle.plan(target)
-        self.target = self.plan.target
-        self.adapter = find_adapter(adapter, self.plan.requires.limits)
-        checked = self.plan.bounds_checks if bounds_checks is None else bounds_checks
-        self._program: Program | None = Program(bundle, self.plan, self.adapter, checked, progress)
+        plans = [bundle.plan(target)] if target else bundle.manifest.plans
+        self.adapter = choose_adapter(adapter, {plan.target: plan.requires.limits for plan in plans})
+        self.manifest, self.target, self.plan = bundle.manifest, self.adapter.target, bundle.plan(self.adapter.target)
+        if bounds_checks is not None:
+            self.plan = dataclasses.replace(self.plan, bounds_checks=bounds_checks)
+        runtime = import_module(f"gpuconv.runtime.{self.target}.program")
+        self._program: Program | None = runtime.PROGRAM(bundle, self.plan, self.adapter, progress)
         self._lock = threading.Lock()
 
     @property

@@ -1,15 +1,17 @@
-"""Groups nodes into kernels, and chooses each kernel's algorithm and tile."""
+"""Groups nodes into kernels that fit the device, and chooses each one's algorithm, tile and turn."""
 
 from collections import Counter
 from dataclasses import dataclass
 
 from gpuconv.ir.graph import Graph
+from gpuconv.ir.nodes import Node
 from gpuconv.ir.verifier import verify
 from gpuconv.options import Destination
 from gpuconv.passes import clean
-from gpuconv.schedule.cut import Cutter
-from gpuconv.schedule.fuse import form_kernels, fuse, own_outputs
+from gpuconv.schedule.fuse import fuse, own_outputs
 from gpuconv.schedule.kernel import Kernel
+from gpuconv.schedule.sequence import form_kernels
+from gpuconv.schedule.split import Piece, Splitter
 from gpuconv.schedule.stages import Stager
 
 
@@ -17,12 +19,17 @@ from gpuconv.schedule.stages import Stager
 class Schedule:
     graph: Graph
     kernels: list[Kernel]  # in the order in which they run
+    inputs: list[list[Piece]]  # of each of the model's inputs
+    outputs: list[list[Piece]]
+    splits: list[str]  # why each split took its axis
+    piece_labels: dict[Node, str]  # such as "2 of 3"
+    rewrites: Counter[str]  # how often each fired, in this stage and before
 
 
-def schedule(graph: Graph, destination: Destination, fired: Counter[str] | None = None) -> Schedule:
-    limits = destination.limits
+def schedule(graph: Graph, destination: Destination, fired: Counter[str]) -> Schedule:
     graph = clean(graph.rewrite(Stager(destination).split_long_sums, fired))
-    graph = own_outputs(graph).rewrite(Cutter(limits).cut_to_fit_bindings, fired)
-    graph = fuse(graph, limits)
+    splitter = Splitter(fuse(own_outputs(graph), destination), destination)
+    graph = splitter.run()
     verify(graph)
-    return Schedule(graph, form_kernels(graph, destination))
+    kernels = form_kernels(graph, destination)
+    return Schedule(graph, kernels, splitter.inputs, splitter.outputs, splitter.notes, splitter.labels, fired)

@@ -2,21 +2,97 @@
 
 from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
-from gpuconv.ir.expr import walk
+from gpuconv.ir.expr import Choose, walk
 from gpuconv.ir.nodes import Attention, MatMul, Node, Reduce, Rows
 from gpuconv.layout.axis_order import innermost_axis
 from gpuconv.options import Destination
 from gpuconv.schedule.attention_tiles import attention_tiles
-from gpuconv.schedule.gemm_tiles import choose_gemm
+from gpuconv.schedule.gemm_tiles import candidates, choose_gemm
 from gpuconv.schedule.sizes import power_of_two_above, power_of_two_below, typical
-from gpuconv.schedule.tiles import ElementTile, ReduceTile, Tile
+from gpuconv.schedule.tiles import ElementTile, LoopTile, ReduceTile, TexelTile, Tile
 
 _BUSY_THREADS = 1 << 16  # about what it takes to fill a large GPU
 _MAX_WINDOW_PARTS = 1400  # of an unrolled window's expression
 _MAX_WINDOW = 81
+_MAX_ROW = 1 << 17
+_MAX_SERIAL = 1 << 14  # some drivers silently stop a shader after 65,535 loop iterations
+
+
+def signature(node: Node, destination: Destination) -> str:
+    """What a measured choice depends on. Kernels of any model that agree in this share their choice."""
+    shapes = (
+        " ".join(str(dim) if isinstance(dim, int) else f"{ix.low(dim)}..{ix.high(dim)}" for dim in o.shape)
+        for o in node.operands
+    )
+    reads = (
+        f"{innermost_axis(o)}{'p' if isinstance(o.body, Choose) else ''}"
+        for o in node.operands[: 2 if isinstance(node, MatMul) else 0]
+    )
+    limits = destination.limits
+    device = f"{limits.max_workgroup_invocations}/{limits.max_workgroup_bytes}/{'checked' if destination.bounds_checks else 'unchecked'}"
+    return f"{node.kind} {node.dtype} [{']['.join(shapes)}] {' '.join(reads)} {device}"
+
+
+def must_expand(node: Node, destination: Destination) -> bool:
+    """Whether the target runs this heavy node as the simpler nodes that define it."""
+    if isinstance(node, Rows):
+        return destination.target != "webgpu" or ix.high(node.shape[-1]) > _MAX_ROW
+    return isinstance(node, Attention) and (
+        destination.target != "webgpu" or not attention_tiles(node, destination.limits)
+    )
+
+
+def product_parts(node: MatMul, destination: Destination) -> int:
+    """Into how many parts to split K."""
+    if destination.target == "wasm":
+        return 1
+    if destination.texels:
+        return -(-ix.high(node.depth) // _MAX_SERIAL)
+    measured = destination.tuning.get(signature(node, destination))
+    return measured.parts if measured else choose_gemm(node, destination, may_split=True)[1]
+
+
+def reduction_parts(outputs: int, length: int, destination: Destination) -> int:
+    """Enough partial sums to keep the device busy, as long as each still has a fair amount to do."""
+    if destination.target == "wasm":
+        return -(-length // _MAX_SERIAL)  # for accuracy: a long running sum loses digits
+    team, least = (1, 128) if destination.texels else (16, 1024)
+    busy = min(2 * _BUSY_THREADS // (outputs * team), length // least) if length > 2 * least else 1
+    return max(busy, -(-length // _MAX_SERIAL))
 
 
 def choose_tile(node: Node, destination: Destination) -> Tile:
+    if destination.target != "webgpu":
+        return TexelTile() if destination.texels else LoopTile()
+    measured = destination.tuning.get(signature(node, destination))
+    if measured and measured.tile in possible_tiles(node, destination):
+        return measured.tile
+    return _modelled_tile(node, destination)
+
+
+def possible_tiles(node: Node, destination: Destination) -> list[Tile]:
+    """All that can run the node on WebGPU, for tuning to try."""
+    if isinstance(node, MatMul):
+        return list(candidates(destination.limits, destination.bounds_checks).tiles)
+    if isinstance(node, Attention):
+        return list(attention_tiles(node, destination.limits))
+    usual = _modelled_tile(node, destination)
+    most = min(destination.limits.max_workgroup_invocations, destination.limits.max_workgroup_bytes // 16, 256)
+    sizes = [threads for threads in (32, 64, 128, 256) if threads <= most]
+    if isinstance(usual, ElementTile):
+        longest = min(ix.low(node.shape[usual.axis]), 4) if isinstance(node, Reduce) and len(node.shape) > 2 else 1
+        return [
+            ElementTile(threads, usual.axis, block)
+            for threads in sizes
+            for block in (1, 2, 4)
+            if block <= max(longest, 1)
+        ]
+    assert isinstance(usual, ReduceTile)
+    slices = [usual.slices * 4 >> shift for shift in range(5) if usual.slices * 4 >> shift]
+    return [ReduceTile(threads // n, n, usual.along) for threads in sizes for n in slices if n <= threads]
+
+
+def _modelled_tile(node: Node, destination: Destination) -> Tile:
     limits = destination.limits
     if isinstance(node, MatMul):
         return choose_gemm(node, destination)[0]
@@ -52,7 +128,7 @@ def _window_tile(node: Reduce, threads: int) -> ElementTile | None:
     if parts > _MAX_WINDOW_PARTS or (window > 16 and reads_along):
         return None
     block = 1
-    if len(node.shape) > 2 and node.count > 1 and typical(node.shape[-2]) >= 4:
+    if len(node.shape) > 2 and node.count > 1 and ix.low(node.shape[-2]) >= 4:
         block = power_of_two_below(min(outputs // (4 * _BUSY_THREADS), 4, _MAX_WINDOW_PARTS // parts))
     return ElementTile(min(threads, 128), max(len(node.shape) - 2, 0), block)
 

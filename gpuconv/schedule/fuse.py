@@ -4,15 +4,13 @@ import dataclasses
 from collections.abc import Callable
 
 from gpuconv.ir import index as ix
-from gpuconv.ir.expr import Load, replace, walk
-from gpuconv.ir.graph import Graph, Uses, inline, merge_sources, with_inputs
+from gpuconv.ir.expr import Expr, Load, replace, walk
+from gpuconv.ir.graph import Graph, Uses, inline, with_inputs
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Attention, Map, MatMul, Node, Operand, Reduce, Rows
-from gpuconv.ir.shape import axes, axis_vars, flatten, invert, max_elements
+from gpuconv.ir.shape import axes, flatten, invert, max_elements
 from gpuconv.options import Destination
-from gpuconv.schedule.choose import choose_tile
-from gpuconv.schedule.kernel import Kernel, bindings_needed, result_of
-from gpuconv.target import Limits
+from gpuconv.schedule.kernel import bindings_needed, result_of
 
 _MAX_DEPTH = 64
 _MAX_PARTS = 256
@@ -28,27 +26,33 @@ def own_outputs(graph: Graph) -> Graph:
     return dataclasses.replace(graph, outputs=outputs)
 
 
-def fuse(graph: Graph, limits: Limits) -> Graph:
-    graph = _absorb(graph, limits, lambda reader, source: isinstance(reader, Map) and _repeats(reader, source) <= 1)
+def fuse(graph: Graph, destination: Destination) -> Graph:
+    graph = _absorb(
+        graph, destination, lambda reader, source: isinstance(reader, Map) and _repeats(reader, source) <= 1
+    )
     uses = graph.uses
 
     def is_prologue(reader: Node, source: Node) -> bool:
-        if isinstance(reader, MatMul) or _find_anchor(source, uses, limits):
+        if isinstance(reader, MatMul) or find_anchor(source, uses, destination):
             return False
         if isinstance(reader, Attention):
             return len(source.operands[0].body.loads) <= _MAX_ATTENTION_LOADS
-        return _repeats(reader, source) <= 1.5 or max_elements(reader.operands[0].shape) <= _TINY
+        small = max_elements(reader.operands[0].shape) <= _TINY and len(_loads_of(reader, source)) == 1
+        return small or _repeats(reader, source) <= 1.5
 
-    return _absorb(graph, limits, is_prologue)
+    return _absorb(graph, destination, is_prologue)
 
 
 def _repeats(reader: Node, source: Node) -> float:
     """How many times over the reader would compute the source. A broadcast within one Map is a repeat too."""
-    loads = {load for operand in reader.operands for load in operand.body.loads if load.node is source}
-    return len(loads) * max_elements(reader.operands[0].shape) / max(max_elements(source.shape), 1)
+    return len(_loads_of(reader, source)) * max_elements(reader.operands[0].shape) / max(max_elements(source.shape), 1)
 
 
-def _absorb(graph: Graph, limits: Limits, wanted: Callable[[Node, Node], bool]) -> Graph:
+def _loads_of(reader: Node, source: Node) -> set[Load]:
+    return {load for operand in reader.operands for load in operand.body.loads if load.node is source}
+
+
+def _absorb(graph: Graph, destination: Destination, wanted: Callable[[Node, Node], bool]) -> Graph:
     """From the outputs back, let each node compute the Maps that nothing else reads."""
     readers: dict[Node, set[Node | None]] = {node: set() for node in graph.nodes}
     for node in graph.nodes:
@@ -67,7 +71,7 @@ def _absorb(graph: Graph, limits: Limits, wanted: Callable[[Node, Node], bool]) 
             source = pending.pop()
             if isinstance(source, Map) and source not in group and readers[source] <= group and wanted(current, source):
                 candidate = inline(current, [source])
-                if _fits(candidate, limits):
+                if _fits(candidate, destination):
                     current = candidate
                     group.add(source)
                     pending += source.inputs
@@ -80,14 +84,14 @@ def _absorb(graph: Graph, limits: Limits, wanted: Callable[[Node, Node], bool]) 
     return graph.replacing(replaced)
 
 
-def _fits(node: Node, limits: Limits) -> bool:
+def _fits(node: Node, destination: Destination) -> bool:
     bodies = [operand.body for operand in node.operands]
     if any(body.depth > _MAX_DEPTH or sum(1 for _ in walk(body)) > _MAX_PARTS for body in bodies):
         return False
-    return bindings_needed(*bodies) <= limits.max_storage_buffers
+    return bindings_needed(*bodies) <= destination.max_bindings
 
 
-def _find_anchor(node: Node, uses: Uses, limits: Limits) -> tuple[Load, tuple[Index, ...]] | None:
+def find_anchor(node: Node, uses: Uses, destination: Destination) -> tuple[Load, tuple[Index, ...]] | None:
     """A load of a heavy node that this Map could be the epilogue of, and the Map's position in that node's axes."""
     if not isinstance(node, Map):
         return None
@@ -99,26 +103,11 @@ def _find_anchor(node: Node, uses: Uses, limits: Limits) -> tuple[Load, tuple[In
         flat = flatten(axes(anchor.shape), anchor.shape)
         position = invert(flatten(load.indices, anchor.shape), node.shape, flat, ix.product(anchor.shape))
         bodies = [replace(node.body, {load: result_of(load.dtype)}), *(operand.body for operand in anchor.operands)]
-        if position is not None and bindings_needed(*bodies) <= limits.max_storage_buffers:
+        if position is not None and bindings_needed(*bodies) <= destination.max_bindings:
             return load, position
     return None
 
 
-def form_kernels(graph: Graph, destination: Destination) -> list[Kernel]:
-    limits = destination.limits
-    anchors = {node: found for node in graph.nodes if (found := _find_anchor(node, graph.uses, limits))}
-    claimed = {load.node for load, _ in anchors.values()}
-    kernels = []
-    for node in graph.nodes:
-        if not node.operands or node in claimed or 0 in node.shape:
-            continue
-        anchor, position, epilogue = node, axes(node.shape), result_of(node.dtype)
-        if node in anchors:
-            load, position = anchors[node]
-            anchor = load.node
-            epilogue = Operand(node.shape, replace(node.operands[0].body, {load: result_of(load.dtype)})).at(position)
-        offset = flatten(position, node.shape)
-        assert ix.variables(offset) <= set(axis_vars(anchor.shape))
-        sources = merge_sources(anchor.sources, node.sources)
-        kernels.append(Kernel(anchor, choose_tile(anchor, destination), epilogue, offset, node, sources))
-    return kernels
+def epilogue_of(node: Node, load: Load, position: tuple[Index, ...]) -> Expr:
+    """A Map's body, in the axes of the anchor that `find_anchor` gave it."""
+    return Operand(node.shape, replace(node.operands[0].body, {load: result_of(load.dtype)})).at(position)

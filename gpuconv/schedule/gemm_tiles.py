@@ -25,6 +25,7 @@ _PARTS = (2, 3, 4, 6, 8, 9, 12, 16, 18, 32, 64, 128, 256)
 _MIN_PART_DEPTH = 64
 _MAX_STEPS = 1 << 13  # some drivers stop a shader after 65,535 loop iterations
 _MAX_STEP_MULTIPLIES = 1024  # longer steps gain nothing, and compile slowly
+_CODE_US = 3e-4  # for each unrolled multiplication: among near equals, the shorter kernel compiles sooner
 _SUM_US, _SUM_BYTES_PER_US = 2.4, 3e6  # the dispatch that adds up the parts
 
 
@@ -36,7 +37,7 @@ def choose_gemm(node: MatMul, destination: Destination, *, may_split: bool = Fal
     windows, gathered = isinstance(a.body, Choose), node.depth % 4 != 0 or not reads_whole_vectors(vector)
     sizes = ([sample(size, share) for size in (*node.shape, node.depth)] for share in _SHARES)
     problems = (Problem(count, m, n, k, windows, gathered) for count, m, n, k in sizes)
-    room = destination.limits.max_tensor_bytes // (4 * max(ix.high(ix.product(node.shape)), 1)) if may_split else 1
+    room = destination.piece_bytes() // (4 * max(ix.high(ix.product(node.shape)), 1)) if may_split else 1
     return _cheapest(
         tuple(dict.fromkeys(problems)), destination.limits, destination.bounds_checks, min(room, _PARTS[-1])
     )
@@ -59,7 +60,8 @@ def _cheapest(problems: tuple[Problem, ...], limits: Limits, checked: bool, most
 def _split_time(problem: Problem, parts: int, table: TileTable) -> np.ndarray:
     part = dataclasses.replace(problem, count=problem.count * parts, k=-(-problem.k // (4 * parts)) * 4)
     adding = _SUM_US + 4 * (parts + 1) * problem.count * problem.m * problem.n / _SUM_BYTES_PER_US
-    return predict(part, table) + (adding if parts > 1 else 0)
+    code = table.rows * table.columns * (table.depth / table.slices + 8 / table.slices)
+    return predict(part, table) + _CODE_US * code + (adding if parts > 1 else 0)
 
 
 @cache

@@ -29,6 +29,8 @@ class Kernel:
     offset: Index
     output: Node
     sources: tuple[str, ...]
+    overwrites: Node | None = None  # an input whose memory the output takes over
+    partial: bool = False  # other kernels write the rest of the output
 
     @cached_property
     def inputs(self) -> tuple[Node, ...]:
@@ -65,7 +67,7 @@ class Kernel:
             for load in body.loads:
                 reach[load.node] = reach.get(load.node, 0) + ix.product(shape)
         read = (min(ix.product(node.shape), count, key=ix.high) for node, count in reach.items())
-        return 4 * sum(read, ix.product(self.output.shape))
+        return 4 * sum(read, ix.product(self.anchor.shape))
 
 
 def _operations(x: Expr) -> int:

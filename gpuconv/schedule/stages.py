@@ -9,52 +9,32 @@ from functools import reduce
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.expr import Expr, choose, const, less
-from gpuconv.ir.graph import Uses, ancestors, with_inputs
+from gpuconv.ir.graph import Uses
 from gpuconv.ir.index import Index
-from gpuconv.ir.nodes import Attention, Map, MatMul, Node, Operand, Reduce, Rows, neutral
+from gpuconv.ir.nodes import Map, MatMul, Node, Operand, Reduce, neutral
 from gpuconv.ir.shape import max_elements, unflatten
-from gpuconv.layout.sgemm import flatten_batches
 from gpuconv.options import Destination
-from gpuconv.schedule.attention_tiles import attention_tiles
-from gpuconv.schedule.gemm_tiles import choose_gemm
+from gpuconv.schedule.choose import product_parts, reduction_parts
 
-_MAX_ROW = 1 << 17
-_LONG_SUM = 1 << 11
-_BUSY_THREADS = 1 << 17
-_MAX_UNROLLED_PARTS = 32
+_MAX_UNROLLED_PARTS = 18
 
 
 class Stager:
     def __init__(self, destination: Destination) -> None:
-        self.destination, self.limits = destination, destination.limits
+        self.destination = destination
 
     def split_long_sums(self, node: Node, uses: Uses) -> Node | None:
         if isinstance(node, MatMul):
-            parts = choose_gemm(node, self.destination, may_split=True)[1]
+            parts = product_parts(node, self.destination)
             return split_product(node, parts) if parts > 1 else None
         if isinstance(node, Reduce):
             return self._split_reduce(node)
-        too_long = isinstance(node, Rows) and ix.high(node.shape[-1]) > _MAX_ROW
-        if too_long or (isinstance(node, Attention) and not attention_tiles(node, self.limits)):
-            return self._expand(node, uses)
         return None
 
-    def _expand(self, node: Node, uses: Uses) -> Node:
-        replaced: dict[Node, Node] = {}
-        for part in ancestors([node.expand()], dict.fromkeys(node.inputs)):
-            new = with_inputs(part, replaced)
-            if view := flatten_batches(new, uses):
-                product = view.inputs[0]
-                new = with_inputs(view, {product: self.split_long_sums(product, uses) or product})
-            replaced[part] = self.split_long_sums(new, uses) or new
-        return replaced[part]
-
     def _split_reduce(self, node: Reduce) -> Node | None:
-        length, outputs = ix.product(node.extents), max(max_elements(node.shape), 1)
-        longest = ix.high(length)
-        # Enough parts to keep the device busy, as long as each still has a fair amount to do.
-        parts = max(min(_BUSY_THREADS // (outputs * 16), longest // (_LONG_SUM // 2)), -(-longest // (1 << 15)))
-        if longest <= _LONG_SUM or parts < 2:
+        length = ix.product(node.extents)
+        parts = reduction_parts(max(max_elements(node.shape), 1), ix.high(length), self.destination)
+        if parts < 2:
             return None
         span = ix.ceil_div(length, parts * 4) * 4
 
@@ -64,7 +44,8 @@ class Stager:
             return choose(less(along, length), value, neutral(node.op, node.dtype))
 
         partial = dataclasses.replace(node, operands=(Operand.trace((parts, *node.shape, span), element),), count=1)
-        return _combine(partial, node)
+        total = _combine(partial, node)
+        return (self._split_reduce(total) if isinstance(total, Reduce) else None) or total
 
 
 def split_product(node: MatMul, parts: int) -> Node:

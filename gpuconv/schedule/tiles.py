@@ -105,4 +105,28 @@ class AttentionTile:
         return f"{self.queries} queries × {self.keys} keys, {self.rows}×4 a thread"
 
 
-Tile = ElementTile | ReduceTile | GemmTile | AttentionTile
+@dataclass(frozen=True)
+class TexelTile:
+    """WebGL has no choice: each fragment computes one texel."""
+
+    def __str__(self) -> str:
+        return "one texel a fragment"
+
+
+@dataclass(frozen=True)
+class LoopTile:
+    """WASM's loops pick their own register blocks."""
+
+    def __str__(self) -> str:
+        return "SIMD loops"
+
+
+Tile = ElementTile | ReduceTile | GemmTile | AttentionTile | TexelTile | LoopTile
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How to run a kernel: its tile, and for a product the number of parts that K is split into first."""
+
+    tile: Tile
+    parts: int = 1

@@ -1,120 +1,164 @@
-"""Gives every tensor of a schedule a view into a pool of linear memory."""
+"""Gives every tensor of a schedule a view into a pool: a buffer, a texture, or a stretch of linear memory."""
 
+import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from gpuconv.bundle import manifest
 from gpuconv.bundle.manifest import Io, Memory, Pool, View
-from gpuconv.errors import LimitError
-from gpuconv.ir.dtypes import storage_type
+from gpuconv.ir import index as ix
+from gpuconv.ir.dtypes import FLOAT16, storage_type
 from gpuconv.ir.nodes import Constant, Node
-from gpuconv.ir.shape import describe, max_elements
-from gpuconv.layout.allocate import Lifetime, aligned, allocate, lower_bound
+from gpuconv.ir.shape import max_elements
+from gpuconv.layout.allocate import Allocation, Lifetime, aligned, allocate, lower_bound
 from gpuconv.schedule import Schedule
-from gpuconv.target import MIB, Limits, format_size
-from gpuconv.targets.assets import Assets
+from gpuconv.schedule.kernel import Kernel
+from gpuconv.schedule.split import Piece
+from gpuconv.target import MIB
+from gpuconv.targets.assets import Assets, encode_size
 
 _BLOB_BYTES = 32 * MIB  # small enough to stream and to cache, large enough to be few
+_WORTH_KEEPING_APART = 1.3  # times the lower bound
 
 
-def byte_size(node: Node) -> int:
-    return max_elements(node.shape) * storage_type(node.dtype).itemsize
+@dataclass(frozen=True)
+class Rules:
+    """What a target asks of its memory."""
 
-
-def binding_size(node: Node) -> int:
-    """Whole vectors, and never nothing, which wgpu cannot bind."""
-    return max(-(-byte_size(node) // 16) * 16, 16)
+    alignment: int
+    max_pool_bytes: int
+    must_part: Callable[[Kernel], Sequence[Node]] = lambda kernel: ()  # inputs that cannot share the output's pool
+    should_part: Callable[[Kernel], Sequence[Node]] = lambda kernel: ()  # inputs that are read faster if they do not
+    channels: Callable[[Node], int] = lambda node: 4  # of a texel; a pool holds one kind
+    halves: Collection[Node] = ()  # 16 bits on the device
+    widened: Collection[Node] = ()  # weights that are 16 bits in the blob alone
 
 
 class MemoryPlan:
-    def __init__(self, schedule: Schedule, limits: Limits, assets: Assets, *, status: bool, favor_memory: bool) -> None:
-        self.limits = limits
+    def __init__(
+        self, schedule: Schedule, rules: Rules, assets: Assets, *, status: bool = False, sizes: bool = False
+    ) -> None:
+        """With `status` and `sizes`, there are views for the status word and for the symbols' values."""
+        self.rules = rules
         self.pools: list[Pool] = []
         self.views: list[View] = []
         self.view_of: dict[Node, int] = {}
-        graph, kernels = schedule.graph, schedule.kernels
-        outputs = list(graph.outputs.values())
-        read = dict.fromkeys(node for kernel in kernels for node in kernel.inputs)
-        for node in [*graph.inputs, *read, *outputs]:
-            self._require_fit(node)
+        self.spans: dict[Node, tuple[int, int]] = {}  # of the intermediates, in steps
+        graph = schedule.graph
 
-        inputs = self._pack("inputs", [binding_size(node) for node in graph.inputs])
-        results = self._pack("outputs", [*map(binding_size, outputs), *([16] if status else [])])
-        sizes = self._pack("sizes", [-(-len(graph.symbols) // 4) * 16]) if graph.symbols else [None]
-        self.io = Io(inputs, results[: len(outputs)], results[-1] if status else None, sizes[0])
-        self.view_of.update(zip([*graph.inputs, *outputs], inputs + results))
-        self._place_weights([node for node in read if isinstance(node, Constant)], assets)
-        self.memory = self._place_intermediates(schedule, favor_memory)
+        self._place("inputs", list(graph.inputs))
+        [*_, word] = [None, *self._place("outputs", list(graph.outputs.values()), extra=[16] * status)]
+        outputs = list(map(self._pieces, schedule.outputs))
+        word = outputs.pop()[0].view if graph.messages else word if status else None
+        values = (
+            self._place("sizes", [], extra=[aligned(4 * len(graph.symbols), 16)])[0]
+            if sizes and graph.symbols
+            else None
+        )
+        self.io = Io(list(map(self._pieces, schedule.inputs)), outputs, word, values)
+
+        constants = [
+            n for n in dict.fromkeys(n for kernel in schedule.kernels for n in kernel.inputs) if isinstance(n, Constant)
+        ]
+        self._place_weights([node for node in constants if node not in rules.widened], assets, False)
+        self._place_weights([node for node in constants if node in rules.widened], assets, True)
+        self.memory = self._place_intermediates(schedule.kernels)
 
     def pool_of(self, node: Node) -> int:
         return self.views[self.view_of[node]].pool
 
-    def _require_fit(self, node: Node) -> None:
-        size = binding_size(node)
-        for key in "max_binding_bytes", "max_buffer_bytes":
-            if size > (limit := getattr(self.limits, key)):
-                name = getattr(node, "name", node.sources[-1] if node.sources else "a weight")
-                raise LimitError(
-                    f"{name} {describe(node.shape)} takes {format_size(size)}, and {key} is {format_size(limit)}; "
-                    f"use smaller shapes, --limits adapter, or --limit {key}={size}"
-                )
+    def byte_size(self, node: Node) -> int:
+        return max_elements(node.shape) * (2 if node in self.rules.halves else 4)
 
-    def _view(self, pool: int, offset: int, size: int) -> int:
+    def _padded(self, node: Node) -> int:
+        """Whole vectors, and never nothing, which wgpu cannot bind."""
+        return aligned(self.byte_size(node), 16)
+
+    def _pieces(self, pieces: list[Piece]) -> list[manifest.Piece]:
+        return [
+            manifest.Piece(self.view_of[p.node], list(p.start), list(map(encode_size, p.node.shape))) for p in pieces
+        ]
+
+    def add_view(self, pool: int, offset: int, size: int) -> int:
         self.views.append(View(pool, offset, size))
         return len(self.views) - 1
 
-    def _pack(self, role: str, sizes: Sequence[int], pool_bytes: int | None = None) -> list[int]:
-        """Lay views end to end, in new pools."""
-        most = min(pool_bytes or self.limits.max_buffer_bytes, self.limits.max_buffer_bytes)
+    def _place(self, role: str, nodes: Sequence[Node], extra: Sequence[int] = (), most: int | None = None) -> list[int]:
+        """Lay views for the nodes, then of the extra sizes, end to end in new pools."""
+        most = min(most or self.rules.max_pool_bytes, self.rules.max_pool_bytes)
         views: list[int] = []
-        for size in sizes:
-            offset = aligned(self.pools[-1].bytes) if views else 0
+        for size in [*map(self._padded, nodes), *extra]:
+            offset = aligned(self.pools[-1].bytes, self.rules.alignment) if views else 0
             if not views or offset + size > most:
-                self.pools.append(Pool(role, 0))
+                self.pools.append(Pool(role, 0, channels=self.rules.channels(nodes[0]) if nodes else 4))
                 offset = 0
-            self.pools[-1] = Pool(role, offset + size)
-            views.append(self._view(len(self.pools) - 1, offset, size))
+            self.pools[-1] = dataclasses.replace(self.pools[-1], bytes=offset + size)
+            views.append(self.add_view(len(self.pools) - 1, offset, size))
+        self.view_of.update(zip(nodes, views))
         return views
 
-    def _place_weights(self, constants: list[Constant], assets: Assets) -> None:
+    def _place_weights(self, constants: list[Constant], assets: Assets, widened: bool) -> None:
         """Equal weights are stored once."""
+
+        def stored(node: Constant) -> np.ndarray:
+            dtype = FLOAT16 if widened or node in self.rules.halves else storage_type(node.dtype)
+            return np.ascontiguousarray(node.data, dtype).reshape(-1).view(np.uint8)
+
         twins: dict[bytes, list[Constant]] = {}
         for node in constants:
-            twins.setdefault(hashlib.sha256(_stored(node)).digest(), []).append(node)
+            twins.setdefault(hashlib.sha256(stored(node).data).digest(), []).append(node)
         groups = list(twins.values())
-        views = self._pack("weights", [binding_size(group[0]) for group in groups], _BLOB_BYTES)
-        contents = {
-            pool: bytearray(self.pools[pool].bytes) for pool in dict.fromkeys(self.views[v].pool for v in views)
-        }
+        views = self._place("weights", [group[0] for group in groups], most=_BLOB_BYTES)
+        pools = dict.fromkeys(self.views[view].pool for view in views)
+        contents = {pool: bytearray(self.pools[pool].bytes >> widened) for pool in pools}
         for group, number in zip(groups, views):
-            view, data = self.views[number], _stored(group[0])
-            np.frombuffer(contents[view.pool], np.uint8)[view.offset : view.offset + len(data)] = data
+            view, data = self.views[number], stored(group[0])
+            np.frombuffer(contents[view.pool], np.uint8)[view.offset >> widened :][: len(data)] = data
             self.view_of.update(dict.fromkeys(group, number))
         for pool, content in contents.items():
-            self.pools[pool] = Pool("weights", len(content), assets.add_blob("weights", "bin", content))
+            blob = assets.add_blob("weights", "bin", content)
+            self.pools[pool] = dataclasses.replace(self.pools[pool], blob=blob, widen=widened)
 
-    def _place_intermediates(self, schedule: Schedule, favor_memory: bool) -> Memory:
+    def _place_intermediates(self, kernels: list[Kernel]) -> Memory:
+        home: dict[Node, Node] = {}  # a tensor that is written in place lives in its predecessor's memory
         spans: dict[Node, tuple[int, int]] = {}
-        for step, kernel in enumerate(schedule.kernels):
+        for step, kernel in enumerate(kernels):
             for node in [*kernel.inputs, kernel.output]:
                 if node not in self.view_of:
-                    spans[node] = spans.get(node, (step, step))[0], step
-        numbers = {node: number for number, node in enumerate(spans)}
-        lifetimes = [Lifetime(byte_size(node), *span) for node, span in spans.items()]
-        # A buffer cannot be bound both read-only and writable, and writable operands slow a product by a fifth.
-        apart = [
-            (numbers[node], numbers[kernel.output])
-            for kernel in schedule.kernels
-            for node in kernel.hot_inputs
-            if not favor_memory and node in numbers and kernel.output in numbers
-        ]
-        allocation = allocate(lifetimes, apart, self.limits.max_buffer_bytes)
-        for node, (pool, offset) in zip(spans, allocation.places):
-            self.view_of[node] = self._view(len(self.pools) + pool, offset, binding_size(node))
-        self.pools += [Pool("scratch", size) for size in allocation.pool_sizes]
-        return Memory(allocation.total, lower_bound(lifetimes), sum(tensor.size for tensor in lifetimes))
+                    owner = home.setdefault(
+                        node, home[kernel.overwrites] if node is kernel.output and kernel.overwrites else node
+                    )
+                    spans[owner] = spans.get(owner, (step, step))[0], step
+                    self.spans[node] = self.spans.get(node, (step, step))[0], step
+        lifetimes = {node: Lifetime(self.byte_size(node), *span) for node, span in spans.items()}
+        total = 0
+        for channels in sorted({self.rules.channels(node) for node in spans}):
+            group = {node: life for node, life in lifetimes.items() if self.rules.channels(node) == channels}
+            allocation = self._allocate(group, home, kernels)
+            for node, (pool, offset) in zip(group, allocation.places):
+                self.view_of[node] = self.add_view(len(self.pools) + pool, offset, self._padded(node))
+            self.pools += [Pool("scratch", size, channels=channels) for size in allocation.pool_sizes]
+            total += allocation.total
+        self.view_of.update({node: self.view_of[owner] for node, owner in home.items()})
+        return Memory(total, lower_bound(list(lifetimes.values())), sum(map(self.byte_size, home)))
 
+    def _allocate(self, group: dict[Node, Lifetime], home: dict[Node, Node], kernels: list[Kernel]) -> Allocation:
+        """Where parting every pair would waste memory, only the kernels that do most of the work get their wish."""
+        rules, lifetimes = self.rules, list(group.values())
+        numbers = {node: number for number, node in enumerate(group)}
 
-def _stored(node: Constant) -> memoryview:
-    return np.ascontiguousarray(node.data, storage_type(node.dtype)).reshape(-1).view(np.uint8).data
+        def pairs(chosen: list[Kernel], inputs: Callable[[Kernel], Sequence[Node]]) -> list[tuple[int, int]]:
+            owners = ((home.get(node), home.get(kernel.output)) for kernel in chosen for node in inputs(kernel))
+            return [(numbers[a], numbers[b]) for a, b in owners if a in numbers and b in numbers and a and b]
+
+        required = pairs(kernels, rules.must_part)
+        wishes = pairs(sorted(kernels, key=lambda kernel: -ix.high(kernel.flops)), rules.should_part)
+        bound = lower_bound([dataclasses.replace(life, size=aligned(life.size, rules.alignment)) for life in lifetimes])
+        for count in dict.fromkeys([len(wishes), len(wishes) // 2, len(wishes) // 8, 0]):
+            allocation = allocate(lifetimes, required + wishes[:count], rules.max_pool_bytes, rules.alignment)
+            if allocation.total <= _WORTH_KEEPING_APART * bound:
+                break
+        return allocation

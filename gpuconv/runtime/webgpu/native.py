@@ -3,7 +3,7 @@
 Everything here has a public counterpart, and importing this module fails if the private names have moved.
 """
 
-import os
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +19,7 @@ if wgpu.version_info[:2] != (0, 33):
     raise ImportError(f"the C API of wgpu {wgpu.__version__} is not the one that this module was written for")
 
 NULL = ffi.NULL
-SPIN = os.environ.get("SPIN", "1") == "1"
+_SPIN_SECONDS = 0.003  # waking from a blocking wait is slow, so short runs poll instead
 
 
 def timestamp_period(device: Any) -> float:
@@ -81,8 +81,9 @@ class NativeLink(Link):
 
     def _wait(self) -> None:
         """Until the staging buffers are mapped. After an interrupted run, the next call finishes the wait."""
+        patience = time.perf_counter() + _SPIN_SECONDS
         while len(self._statuses) < self._pending:
-            lib.wgpuDevicePoll(self.device._internal, not SPIN, NULL)
+            lib.wgpuDevicePoll(self.device._internal, time.perf_counter() > patience, NULL)
         if any(status != lib.WGPUMapAsyncStatus_Success for status in self._statuses):
             raise DeviceError("the device was lost during a run; open a new session")
         self._statuses.clear()

@@ -8,8 +8,8 @@ from gpuconv.ir.lanes import LANE
 from gpuconv.ir.nodes import Attention
 from gpuconv.ir.shape import unflatten
 from gpuconv.schedule.tiles import AttentionTile
+from gpuconv.targets.webgpu.shader import Shader
 from gpuconv.targets.webgpu.staging import Stage
-from gpuconv.targets.webgpu.wgsl import Shader
 
 _LOWEST = const(-3.4028234663852886e38, FLOAT32)  # finite, so that a block of masked keys gives 0 and not NaN
 
@@ -55,9 +55,9 @@ class _Attention:
 
     def write(self) -> None:
         shader, tile = self.shader, self.tile
-        q = Stage(shader, "q", self.thread, tile.queries, self.depth, FLOAT32, False)
-        k = Stage(shader, "k", self.thread, tile.keys, self.depth, FLOAT32, False)
-        v = Stage(shader, "value", self.thread, tile.keys, self.width, FLOAT32, False)
+        q = Stage(shader, "q", self.thread, tile.queries, self.depth, self.q, False)
+        k = Stage(shader, "k", self.thread, tile.keys, self.depth, self.k, False)
+        v = Stage(shader, "value", self.thread, tile.keys, self.width, self.v, False)
         q.fetch(lambda _, row, column: self.q.at([*self.head, self._query(row), column * 4 + LANE]))
         k.fetch(lambda _, row, column: self.k.at([*self.head, self._key(0, row), column * 4 + LANE]))
         q.store("queries", 0, self.stride)

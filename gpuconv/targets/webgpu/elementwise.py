@@ -12,7 +12,7 @@ from gpuconv.ir.nodes import Node, Operand, Reduce
 from gpuconv.ir.shape import axis_vars, unflatten
 from gpuconv.schedule.kernel import Kernel
 from gpuconv.schedule.tiles import ElementTile
-from gpuconv.targets.webgpu.wgsl import Shader
+from gpuconv.targets.webgpu.shader import Shader
 
 
 def write_elementwise(shader: Shader, tile: ElementTile) -> None:

@@ -15,8 +15,9 @@ from gpuconv.ir.nodes import MatMul
 from gpuconv.ir.shape import unflatten
 from gpuconv.layout.axis_order import innermost_axis
 from gpuconv.schedule.tiles import GemmTile
+from gpuconv.targets.webgpu.shader import Shader
 from gpuconv.targets.webgpu.staging import Stage, vector_at
-from gpuconv.targets.webgpu.wgsl import Shader, type_name
+from gpuconv.targets.webgpu.wgsl import type_name
 
 _WARP_WIDTH, _WARP_HEIGHT = 8, 4  # 32 neighbouring threads read least from workgroup memory as such a patch
 
@@ -125,8 +126,8 @@ class _Gemm:
             b_start = tile.height * stride
         self.vectors = b_start + tile.depth * width
 
-        a = Stage(shader, "next_a", self.thread, tile.height, k_vectors, self.dtype, innermost_axis(self.a) == 1)
-        b = Stage(shader, "next_b", self.thread, tile.depth, width, self.dtype, innermost_axis(self.b) == 1)
+        a = Stage(shader, "next_a", self.thread, tile.height, k_vectors, self.a, innermost_axis(self.a) == 1)
+        b = Stage(shader, "next_b", self.thread, tile.depth, width, self.b, innermost_axis(self.b) == 1)
         rows = [self._row(item.row) for item in a.items]
         columns = [self._column(item.column) for item in b.items]
 

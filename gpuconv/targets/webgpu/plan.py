@@ -1,58 +1,52 @@
-"""Turns a schedule into a plan: kernels, the memory they bind, and the order in which they run."""
-
-from collections import Counter
+"""Turns a schedule into a WebGPU plan."""
 
 from gpuconv.bundle import manifest
-from gpuconv.errors import LimitError
 from gpuconv.options import Destination
 from gpuconv.progress import Progress
 from gpuconv.schedule import Schedule
-from gpuconv.target import Limits
-from gpuconv.targets.assets import Assets, encode_size
-from gpuconv.targets.memory import MemoryPlan
-from gpuconv.targets.webgpu.kernels import header, write_kernel
-from gpuconv.targets.webgpu.wgsl import Shader
+from gpuconv.schedule.precision import half_results, half_weights
+from gpuconv.targets.assets import Assets
+from gpuconv.targets.memory import MemoryPlan, Rules
+from gpuconv.targets.plan import Catalogue, Written, assemble
+from gpuconv.targets.webgpu.kernels import write_kernel
+from gpuconv.targets.webgpu.shader import Module, Shader
+
+_ALIGNMENT = 256  # of a binding's offset, on every device
 
 
 def emit_plan(schedule: Schedule, destination: Destination, assets: Assets, progress: Progress) -> manifest.Plan:
-    limits = destination.limits
-    messages: list[str] = []
+    graph, kernels = schedule.graph, schedule.kernels
+    may_halve = half_results(kernels, set(graph.outputs.values()), destination)
+    module = Module(graph.symbols, destination.limits, halves=half_weights(kernels, destination), may_halve=may_halve)
     shaders = []
-    for number, kernel in enumerate(schedule.kernels):
-        progress("writing kernels", number, len(schedule.kernels))
-        shaders.append(write_kernel(kernel, schedule.graph.symbols, limits, messages))
+    for number, kernel in enumerate(kernels):
+        progress("writing kernels", number, len(kernels))
+        shaders.append(write_kernel(kernel, module))
+
     progress("packing weights", 0, None)
-    memory = MemoryPlan(schedule, limits, assets, status=bool(messages), favor_memory=destination.favor_memory)
-    bound = [_bind(shader, memory) for shader in shaders]
-    kernels = _add_kernels(shaders, [(source, access) for source, _, access in bound], assets)
-    steps = [
-        manifest.Step(
-            op="run",
-            kernel=kernel,
-            views=views,
-            grid=list(map(encode_size, shader.grid)),
-            sources=list(shader.kernel.sources),
-            flops=encode_size(shader.kernel.flops),
-            bytes=encode_size(shader.kernel.traffic),
-        )
-        for shader, kernel, (_, views, _) in zip(shaders, kernels, bound)
-    ]
-    return manifest.Plan(
-        target="webgpu",
-        requires=manifest.Requirements([], _needs(shaders, memory, limits)),
-        bounds_checks=destination.bounds_checks,
-        guards=[manifest.Guard(encode_size(guard.zero), guard.message) for guard in schedule.graph.guards],
-        pools=memory.pools,
-        views=memory.views,
-        io=memory.io,
-        steps=steps,
-        messages=messages,
-        memory=memory.memory,
+    rules = Rules(
+        _ALIGNMENT,
+        destination.limits.max_buffer_bytes // 16 * 16,
+        # A buffer cannot be bound both read-only and writable, and writable operands slow a product by a fifth.
+        should_part=lambda kernel: () if destination.favor_memory else kernel.hot_inputs,
+        halves=module.halves,
     )
+    memory = MemoryPlan(schedule, rules, assets, status=bool(module.messages), sizes=True)
+    catalogue = Catalogue([_bind(shader, memory) for shader in shaders])
+    steps = catalogue.steps(catalogue.add_shaders(assets, "webgpu", "wgsl"))
+    uses = {
+        "max_binding_bytes": [view.bytes for view in memory.views],
+        "max_buffer_bytes": [pool.bytes for pool in memory.pools],
+        "max_storage_buffers": [len(shader.inputs) + 1 + shader.uses_status for shader in shaders],
+        "max_workgroup_bytes": [shader.shared_bytes for shader in shaders],
+        "max_workgroup_invocations": [shader.threads for shader in shaders],
+        "max_workgroups": [shader.widest for shader in shaders],
+    }
+    return assemble(schedule, destination, memory, assets, steps, module.messages, uses)
 
 
-def _bind(shader: Shader, memory: MemoryPlan) -> tuple[str, list[int], list[str]]:
-    """The source, the views, and how each is used. Whatever shares a pool with a written view is writable too."""
+def _bind(shader: Shader, memory: MemoryPlan) -> Written:
+    """Whatever shares a pool with a written view is bound writable too."""
     written = [memory.view_of[shader.kernel.output]]
     if shader.uses_status and memory.io.status is not None:
         written.append(memory.io.status)
@@ -62,42 +56,5 @@ def _bind(shader: Shader, memory: MemoryPlan) -> tuple[str, list[int], list[str]
     if shader.uses_sizes and memory.io.sizes is not None:
         views.append(memory.io.sizes)
         access.append("uniform")
-    return shader.source(lambda node: memory.pool_of(node) in pools), views, access
-
-
-def _add_kernels(shaders: list[Shader], sources: list[tuple[str, list[str]]], assets: Assets) -> list[int]:
-    """Put the distinct kernels in one file, and return the number of each step's kernel."""
-    counts = Counter(source for source, _ in sources)
-    numbers: dict[str, int] = {}
-    kinds = Counter[str]()
-    entries = []
-    text = bytearray()
-    for shader, (source, access) in zip(shaders, sources):
-        if source not in numbers:
-            numbers[source] = len(assets.kernels) + len(numbers)
-            kind = shader.kernel.kind
-            kinds[kind] += 1
-            name = f"{kind}_{kinds[kind]}"
-            code = (header(name, shader, counts[source]) + source + "\n").encode()
-            entries.append((name, len(text), len(code), access))
-            text += code
-    blob = assets.add_blob("webgpu", "wgsl", text)
-    assets.kernels += [manifest.Kernel(name, blob, offset, size, access) for name, offset, size, access in entries]
-    return [numbers[source] for source, _ in sources]
-
-
-def _needs(shaders: list[Shader], memory: MemoryPlan, limits: Limits) -> dict[str, int]:
-    """What the plan really uses of each limit, which is also the last check that it fits them."""
-    uses = {
-        "max_binding_bytes": [view.bytes for view in memory.views],
-        "max_buffer_bytes": [pool.bytes for pool in memory.pools],
-        "max_storage_buffers": [len(shader.inputs) + 1 + shader.uses_status for shader in shaders],
-        "max_workgroup_bytes": [shader.shared_bytes for shader in shaders],
-        "max_workgroup_invocations": [shader.threads for shader in shaders],
-        "max_workgroups": [shader.widest for shader in shaders],
-    }
-    needs = {key: max(values, default=0) for key, values in uses.items()}
-    for key, need in needs.items():
-        if need > getattr(limits, key):
-            raise LimitError(f"the model needs {key} to be at least {need}, and it is {getattr(limits, key)}")
-    return needs
+    source = shader.source(lambda node: memory.pool_of(node) in pools)
+    return Written(shader.kernel, source, list(shader.inputs), views, access, shader.grid)

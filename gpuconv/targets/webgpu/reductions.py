@@ -8,11 +8,11 @@ from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import DType
 from gpuconv.ir.expr import Expr, Param, choose, less, replace
 from gpuconv.ir.index import Index
-from gpuconv.ir.lanes import LANE, Local
+from gpuconv.ir.lanes import LANE, lane_of
 from gpuconv.ir.nodes import Reduce, Rows, neutral
 from gpuconv.ir.shape import unflatten
 from gpuconv.schedule.tiles import ReduceTile
-from gpuconv.targets.webgpu.wgsl import Shader, combine
+from gpuconv.targets.webgpu.shader import Shader
 
 _MAX_UNROLLED_STEPS = 8  # a row this short stays in registers from one reduction to the next
 _FAN_IN = 16
@@ -92,17 +92,14 @@ class _Team:
         """The reduction of the whole row, in every thread. With `across`, each lane is a row of its own."""
         shader, wide = self.shader, self.wide or across
         start = neutral(op, dtype)
-        total = shader.code.fresh("total")
-        shader.code.line(f"var {total} = {shader.value_as(start, wide)};")
+        total = shader.accumulator(start, wide)
         with self.steps() as steps:
             values = [(shader.snapshot(shader.value_as(element(i), wide), dtype, wide), inside) for i, inside in steps]
-            for value, inside in values:
-                text = shader.value_as(choose(inside, value, start), wide)
-                shader.code.line(f"{total} = {combine(op, [total, text], dtype, wide)};")
+            shader.update(total, op, [choose(inside, value, start) for value, inside in values])
+        result = shader.settled(total)
         if self.wide:
-            lanes: list[Expr] = [Local(total, dtype, lane) for lane in range(4)]
-            total = shader.value(reduce(lambda a, b: Expr.apply(op, a, b), lanes))
-        return self._share(op, shader.snapshot(total, dtype, across), across)
+            result = reduce(lambda a, b: Expr.apply(op, a, b), [lane_of(result, lane) for lane in range(4)])
+        return self._share(op, result, across)
 
     def _share(self, op: str, value: Expr, wide: bool) -> Expr:
         """Combine the team's values through workgroup memory, sixteen at a time, to need few barriers."""

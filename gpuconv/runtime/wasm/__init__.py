@@ -1,0 +1,1 @@
+"""The WASM runtime, on wasmtime. It needs no driver."""

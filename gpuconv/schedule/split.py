@@ -1,0 +1,237 @@
+"""Makes every kernel fit the device: no tensor too large for a binding or a texture, and no kernel with too many.
+
+It is storage that is split, not operators. A tensor becomes a list of pieces, its kernel runs once for each,
+and its readers see a choice among the pieces, which their own bounds prune. A reader that still reaches too
+many becomes passes: partial sums for a reduction, selections for anything else.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import reduce
+from itertools import count, pairwise
+
+from gpuconv.errors import LimitError
+from gpuconv.ir import index as ix
+from gpuconv.ir.expr import Expr, Load
+from gpuconv.ir.graph import Graph, ancestors, with_loads
+from gpuconv.ir.index import Index
+from gpuconv.ir.nodes import Attention, Input, Map, MatMul, Node, Operand, Reduce, Rows
+from gpuconv.ir.shape import describe, max_elements
+from gpuconv.layout.sgemm import expand_fully
+from gpuconv.options import Destination
+from gpuconv.schedule.cut import cut_part
+from gpuconv.schedule.fuse import epilogue_of, find_anchor
+from gpuconv.schedule.slicing import Unit, concatenated, joined, reading_cost, seams
+from gpuconv.target import format_size
+
+MAX_PIECES = 1024
+MIN_BINDINGS = 5  # two tensors to choose between, the one that chooses, the result and the status word
+_SYMBOLIC_COST = 1.75  # pieces of a symbolic axis have sizes that the index algebra can prove little about
+
+Costs = list[tuple[float, str]]
+
+
+@dataclass(frozen=True)
+class Piece:
+    node: Node
+    start: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class _Stored:
+    whole: Operand
+    pieces: list[Piece]
+
+
+class Splitter:
+    def __init__(self, graph: Graph, destination: Destination) -> None:
+        self.graph, self.destination = graph, destination
+        self.capacity = destination.piece_bytes() // 4  # in elements
+        self.inputs: list[list[Piece]] = []
+        self.outputs: list[list[Piece]] = []
+        self.notes: list[str] = []
+        self.labels: dict[Node, str] = {}
+        self._stored: dict[Node, _Stored] = {}
+        self._readers: dict[Node, list[tuple[Node, int, Load]]] = {}
+        for node in graph.nodes:
+            for number, operand in enumerate(node.operands):
+                for load in operand.body.loads:
+                    self._readers.setdefault(load.node, []).append((node, number, load))
+
+    def run(self) -> Graph:
+        graph = self.graph
+        anchors = {node: found for node in graph.nodes if (found := find_anchor(node, graph.uses, self.destination))}
+        claimed = {load.node for load, _ in anchors.values()}
+        self._require_possible(max([*graph.inputs, *graph.nodes], key=lambda node: max_elements(node.shape)))
+        for node in dict.fromkeys([*graph.inputs, *graph.nodes]):
+            if node in anchors:
+                self._stored[node] = self._place_fused(node, *anchors[node])
+            elif node not in claimed:
+                self._stored[node] = self._fit(Unit(self._rewired(node)), self._costs(node, node.read()))
+        self.inputs = [self._stored[node].pieces for node in graph.inputs]
+        self.outputs = [self._stored[node].pieces for node in graph.outputs.values()]
+        inputs = tuple(piece.node for pieces in self.inputs for piece in pieces if isinstance(piece.node, Input))
+        outputs = {
+            f"{name}[{n}]": piece.node
+            for name, pieces in zip(graph.outputs, self.outputs)
+            for n, piece in enumerate(pieces)
+        }
+        return dataclasses.replace(graph, inputs=inputs, outputs=outputs)
+
+    def _require_possible(self, node: Node) -> None:
+        destination, size = self.destination, 4 * max_elements(node.shape)
+        need = max(-(-size // MAX_PIECES), 16)
+        if destination.piece_bytes() < need:
+            guesses = count(1) if destination.texels else count(need)
+            least = next(limit for limit in guesses if destination.piece_bytes(limit) >= need)
+            key = destination.size_limit
+            raise LimitError(
+                f"{_name(node)} {describe(node.shape)} takes {format_size(size)}, which {MAX_PIECES} pieces cannot hold "
+                f"under {key}={getattr(destination.limits, key)}; the smallest value that works is {least}"
+            )
+
+    def _rewired(self, node: Node) -> Node:
+        """The node, reading what is really stored."""
+        moved = {
+            s for s in node.inputs if s in self._stored and [piece.node for piece in self._stored[s].pieces] != [s]
+        }
+        return (
+            with_loads(node, lambda x: self._stored[x.node].whole.at(x.indices) if x.node in moved else None)
+            if moved
+            else node
+        )
+
+    def _place_fused(self, node: Node, load: Load, position: tuple[Index, ...]) -> _Stored:
+        """A Map and its anchor are one kernel, so they are split together, along the anchor's axes."""
+        anchor = self._rewired(load.node)
+        epilogue = self._rewired(Map.of(Operand(anchor.shape, epilogue_of(node, load, position)))).operands[0]
+        unit = Unit(anchor, epilogue, node.sources)
+        if self._fits(unit):
+            if anchor is not load.node:
+                self._stored[load.node] = _whole(anchor)
+            return _whole(self._rewired(node))
+        view = Operand(node.shape, load)
+        whole = Operand(node.shape, self._fit(unit, self._costs(node, view)).whole.at(load.indices))
+        if node in self.graph.outputs.values():  # the host expects the model's own axes
+            return self._fit(Unit(Map.of(whole, node.sources)), [])
+        return _Stored(whole, [])
+
+    def _costs(self, node: Node, view: Operand) -> Costs:
+        """For each axis of what `view` loads, the worst that splitting it would cost a reader of the node."""
+        if max_elements(node.shape) <= self.capacity:
+            return []
+        costs: Costs = [(0, "is read piece by piece")] * len(view.body.indices)
+        for reader, number, load in self._readers.get(node, []):
+            for axis, index in enumerate(view.at(load.indices).indices):
+                costs[axis] = max(costs[axis], reading_cost(reader, number, index))
+        return costs
+
+    def _fits(self, unit: Unit) -> bool:
+        node = unit.node
+        if max_elements(node.shape) > self.capacity or (isinstance(node, MatMul) and seams(unit)):
+            return False
+        return unit.bindings <= self.destination.max_bindings or (
+            not self.destination.texels and bool(concatenated(node))
+        )
+
+    def _fit(self, unit: Unit, costs: Costs) -> _Stored:
+        node = unit.node
+        if self._fits(unit):
+            return _whole(unit.finished(node.read()) if unit.epilogue else node)
+        if max_elements(node.shape) > self.capacity:
+            return self._split_storage(unit, costs)
+        if isinstance(node, MatMul | Reduce) and (found := seams(unit)):
+            return self._in_passes(unit, *found)
+        if unit.epilogue:
+            return self._finish(unit, self._fit(Unit(node), []).whole, [])
+        if isinstance(node, Rows | Attention):
+            return self._expand(unit, [])
+        if isinstance(node, MatMul | Reduce) and (halves := self._halves(unit)):
+            return self._in_passes(unit, *halves)
+        while not self._fits(Unit(node)):
+            cut = cut_part(node, self.destination.max_bindings)
+            if not cut:
+                key = self.destination.bindings_limit
+                least = max(MIN_BINDINGS, self.destination.max_bindings + 1) - self.destination.texels
+                raise LimitError(
+                    f"{_name(node)} reads too many tensors for {key}={getattr(self.destination.limits, key)}; it needs at least {least}"
+                )
+            node = cut[1](self._fit(Unit(cut[0]), []).whole)
+        return _whole(node)
+
+    def _finish(self, unit: Unit, result: Operand, costs: Costs) -> _Stored:
+        return self._fit(Unit(unit.finished(result) if unit.epilogue else Map.of(result, unit.node.sources)), costs)
+
+    def _expand(self, unit: Unit, costs: Costs) -> _Stored:
+        root = expand_fully(unit.node)
+        for part in ancestors([root], dict.fromkeys(unit.node.inputs)):
+            self._stored[part] = self._fit(Unit(self._rewired(part)), [])
+        return self._finish(unit, self._stored[root].whole, costs) if unit.epilogue else self._stored[root]
+
+    def _split_storage(self, unit: Unit, costs: Costs) -> _Stored:
+        shape = unit.node.shape
+        size = max_elements(shape)
+        options = []
+        for axis in unit.free_axes:
+            extent = ix.high(shape[axis])
+            fitting = self.capacity // -(-size // extent)
+            grain = 4 if axis == len(shape) - 1 and (extent > 4 or fitting >= 4) else 1  # keeps vectors whole
+            if extent > grain:
+                cost, reason = costs[axis] if costs else (0, "is outermost")
+                cost += _SYMBOLIC_COST * bool(ix.symbols(shape[axis])) + 2 * (fitting < grain)
+                parts = -(-extent // max(fitting // grain * grain, grain))
+                options.append((cost, axis, -(-extent // (parts * grain)) * grain, reason))
+        if not options:
+            return self._expand(unit, costs)
+        _, axis, span, reason = min(options)
+        starts = list(range(0, ix.high(shape[axis]), span))
+        self.notes.append(
+            f"{_name(unit.node)} {describe(shape)}: {len(starts)} pieces along axis {axis}, which {reason}"
+        )
+        parts_stored = [self._fit(unit.part(axis, start, start + span), costs) for start in starts]
+        pieces = [
+            Piece(piece.node, tuple(at + start * (n == axis) for n, at in enumerate(piece.start)))
+            for start, stored in zip(starts, parts_stored)
+            for piece in stored.pieces
+        ]
+        self.labels.update({piece.node: f"{number + 1} of {len(pieces)}" for number, piece in enumerate(pieces)})
+        return _Stored(joined([stored.whole for stored in parts_stored], axis, starts, shape), pieces)
+
+    def _halves(self, unit: Unit) -> tuple[int, list[int]] | None:
+        """A cut that lowers the number of pieces in reach, or else brings the operands near enough to be stored."""
+        options = []
+        for axis, extent in enumerate(map(ix.high, unit.extents)):
+            if extent > 1:
+                middle = -(-extent // 8) * 4 if extent > 4 else extent // 2
+                parts = Unit(unit.node).part(axis, 0, middle), Unit(unit.node).part(axis, middle, extent)
+                options.append(
+                    (max(part.bindings for part in parts), axis >= len(unit.node.shape), -extent, axis, middle)
+                )
+        oversize = any(max_elements(o.shape) > self.capacity and len(o.inputs) > 1 for o in unit.node.operands)
+        if options and (min(options)[0] < unit.bindings or oversize):
+            *_, axis, middle = min(options)
+            return axis, [middle]
+        return None
+
+    def _in_passes(self, unit: Unit, axis: int, places: list[int]) -> _Stored:
+        """Compute the unit in ranges of an axis, so that no inner loop has to choose a piece, and store it whole."""
+        node = unit.node
+        ranges = list(pairwise([0, *places, ix.high(unit.extents[axis])]))
+        if axis < len(node.shape):
+            parts = [self._fit(unit.part(axis, *span), []).whole for span in ranges]
+            return self._fit(
+                Unit(Map.of(joined(parts, axis, [0, *places], node.shape), unit.sources[-1:] or node.sources[-1:])), []
+            )
+        op = node.op if isinstance(node, Reduce) else "add"
+        sums = [self._fit(Unit(node).part(axis, *span), []).whole.body for span in ranges]
+        while len(sums) > 1:  # as a tree, which can be cut into kernels of any width
+            sums = [reduce(lambda a, b: Expr.apply(op, a, b), sums[n : n + 2]) for n in range(0, len(sums), 2)]
+        return self._finish(unit, Operand(node.shape, sums[0]), [])
+
+
+def _whole(node: Node) -> _Stored:
+    return _Stored(node.read(), [Piece(node, (0,) * len(node.shape))])
+
+
+def _name(node: Node) -> str:
+    return node.name if isinstance(node, Input) else node.sources[-1] if node.sources else "a weight"

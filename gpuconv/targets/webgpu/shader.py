@@ -1,0 +1,162 @@
+"""What surrounds a kernel's body: its dispatch, its bindings, and how it loads and stores."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+from gpuconv.codegen.braces import bare
+from gpuconv.codegen.stores import store_result
+from gpuconv.ir import index as ix
+from gpuconv.ir.dtypes import BOOL, FLOAT32, DType, storage_type
+from gpuconv.ir.expr import Choose, Const, Expr, Load
+from gpuconv.ir.index import Index, Symbol
+from gpuconv.ir.lanes import is_vector, offset_of, vector_number
+from gpuconv.ir.nodes import Node
+from gpuconv.schedule.kernel import Kernel
+from gpuconv.target import Limits
+from gpuconv.targets.webgpu.wgsl import Wgsl, type_name
+
+OVERFLOW = "a value is too large for float16; `gpuconv verify --precision fp16` names the nodes to keep in float32"
+# Packed pairs need no feature of the device, unlike the f16 type.
+_HALF_HELPERS = [
+    "fn widen(v: vec2<u32>) -> vec4<f32> { return vec4(unpack2x16float(v.x), unpack2x16float(v.y)); }",
+    "fn halve(v: vec4<f32>) -> vec2<u32> { return vec2(pack2x16float(v.xy), pack2x16float(v.zw)); }",
+]
+
+
+@dataclass
+class Module:
+    """What the kernels of one plan share."""
+
+    symbols: Sequence[Symbol] = ()
+    limits: Limits = field(default_factory=Limits)
+    messages: list[str] = field(default_factory=list)
+    halves: set[Node] = field(default_factory=set)  # grows as kernels turn out to write whole vectors
+    may_halve: Collection[Node] = ()
+
+
+@dataclass
+class Binding:
+    name: str
+    node: Node
+    wide: bool = False  # declared as an array of vectors
+    narrow: bool = False  # used an element at a time
+
+
+class Shader(Wgsl):
+    """One kernel being written. Templates call `launch` first, and `store` for each result."""
+
+    def __init__(self, kernel: Kernel, module: Module) -> None:
+        super().__init__(module.symbols)
+        self.kernel, self.module, self.limits = kernel, module, module.limits
+        self.inputs: dict[Node, Binding] = {}
+        self.output = Binding("result", kernel.output)
+        self.shared: list[str] = []
+        self.shared_bytes = 0
+        self.threads = 1
+        self.grid: tuple[Index, Index] = (1, 1)
+        self.widest = 1  # the most workgroups along one side of the grid
+        self.uses_status = False
+
+    def launch(self, groups: Index, threads: int) -> tuple[Index, Index]:
+        """Set the size of the dispatch, and return the numbers of this workgroup and of this thread within it."""
+        self.threads, self.grid = threads, (groups, 1)
+        number, most = "workgroup.x", self.limits.max_workgroups
+        self.widest = max(min(ix.high(groups), most), -(-ix.high(groups) // most))
+        if ix.high(groups) > most:
+            rows = ix.ceil_div(groups, most)
+            self.grid = ix.ceil_div(groups, ix.maximum(rows, 1)), rows
+            number = f"workgroup.y * {self.index(self.grid[0])} + workgroup.x"
+            self.code.line(f"if ({number} >= {self.index(groups)}) {{ return; }}")
+        return self.variable("group", groups, number), self.variable("thread", threads, "invocation")
+
+    def workgroup_array(self, name: str, dtype: DType, wide: bool, length: int) -> None:
+        self.shared.append(f"var<workgroup> {name}: array<{type_name(dtype, wide)}, {length}>;")
+        self.shared_bytes += -(-length * (16 if wide else 4) // 16) * 16
+
+    def barrier(self) -> None:
+        self.code.line("workgroupBarrier();")
+
+    def store(self, position: Sequence[Index], result: Expr) -> None:
+        store_result(self, self.kernel, position, result, self._write)
+
+    def _write(self, offset: Index, text: str, wide: bool) -> None:
+        # Writing one lane of a vector in memory may write all four, so a kernel must keep to one width.
+        self.output.wide, self.output.narrow = self.output.wide or wide, self.output.narrow or not wide
+        assert not (self.output.wide and self.output.narrow)
+        if wide and self.output.node in self.module.may_halve:
+            self.module.halves.add(self.output.node)
+            self.report(self.let(f"abs({text}) <= vec4(65504.0f)"), True, OVERFLOW)
+            text = f"halve({text})"
+        self.code.line(f"result[{bare(self.index(offset // 4 if wide else offset))}] = {text};")
+
+    def _binding(self, node: Node, wide: bool) -> Binding:
+        in_place = node is self.kernel.overwrites  # two writable bindings may not overlap
+        binding = self.output if in_place else self.inputs.setdefault(node, Binding(f"in{len(self.inputs)}", node))
+        binding.wide, binding.narrow = binding.wide or wide, binding.narrow or not wide
+        return binding
+
+    def load(self, node: Node, index: str, wide: bool) -> str:
+        name = self._binding(node, wide).name
+        text = f"{name}[{bare(index)}]" if wide else f"{name}_at({bare(index)})"
+        if wide and node in self.module.halves:
+            return f"widen({text})"
+        return f"{type_name(BOOL, wide)}({text})" if node.dtype == BOOL else text
+
+    def only_moves_halves(self, x: Expr) -> bool:
+        if isinstance(x, Choose):
+            return all(map(self.only_moves_halves, x.args[1:]))
+        return x.value == 0 if isinstance(x, Const) else isinstance(x, Load) and x.node in self.module.halves
+
+    def packed(self, x: Expr) -> str:
+        """A vector that only moves halves, still packed: widening it at once would wait for the load."""
+        if isinstance(x, Load) and (number := vector_number(offset_of(x))) is not None:
+            return f"{self._binding(x.node, True).name}[{bare(self.index(number))}]"
+        if isinstance(x, Choose) and not is_vector(x.args[0]) and isinstance(x.args[2], Const):
+            name = self.mutable("v", "vec2<u32>()", FLOAT32, True)
+            with self.when(x.args[0]):
+                self.assign(name, self.packed(x.args[1]))
+            return name
+        return f"halve({self.vector(x)})"
+
+    def report(self, condition: str, wide: bool, message: str) -> None:
+        self.uses_status = True
+        code = self.status_code(self.module.messages, message)
+        self.code.line(f"if (!{'all' if wide else ''}({condition})) {{ atomicMax(&status, {code}u); }}")
+
+    def source(self, writable: Callable[[Node], bool]) -> str:
+        """The whole module. Bindings are the inputs, the result, and then `status` and `sizes` if they are used."""
+        lines, helpers = [], []
+        for binding in [*self.inputs.values(), self.output]:
+            name, element, half = binding.name, storage_type(binding.node.dtype), binding.node in self.module.halves
+            access = "read_write" if writable(binding.node) else "read"
+            lines.append(
+                f"var<storage, {access}> {name}: array<{'vec2<u32>' if half else type_name(element, binding.wide)}>;"
+            )
+            if binding.narrow and (binding is not self.output or self.kernel.overwrites):
+                value = (
+                    f"widen({name}[i >> 2u])[i & 3u]"
+                    if half
+                    else f"{name}[i >> 2u][i & 3u]"
+                    if binding.wide
+                    else f"{name}[i]"
+                )
+                helpers.append(f"fn {name}_at(i: u32) -> {type_name(element, False)} {{ return {value}; }}")
+        if not self.module.halves.isdisjoint([*self.inputs, self.output.node]):
+            helpers += _HALF_HELPERS
+        if self.uses_status:
+            lines.append("var<storage, read_write> status: atomic<u32>;")
+        if self.uses_sizes:
+            lines.append(f"var<uniform> sizes: array<vec4<u32>, {-(-len(self.symbols) // 4)}>;")
+        if self.uses_bits:
+            helpers.append("fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }")
+        return "\n".join(
+            [
+                *(f"@group(0) @binding({number}) {line}" for number, line in enumerate(lines)),
+                *self.shared,
+                *helpers,
+                f"@compute @workgroup_size({self.threads})",
+                "fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {",
+                *(f"  {line}" for line in self.code.lines),
+                "}\n",
+            ]
+        )
