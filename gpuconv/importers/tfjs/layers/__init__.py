@@ -22,7 +22,7 @@ _TYPES |= dict.fromkeys(["int32", "int64", "uint8"], INT32)
 
 def import_layers(topology: Mapping[str, Any], weights: Weights, interface: Interface) -> Graph:
     if str(topology.get("keras_version")).startswith("3."):
-        raise UnsupportedError("this is a Keras 3 model, which TF.js cannot load either; convert it to a graph model")
+        raise UnsupportedError("Keras 3 layers models are not supported; convert the model to a graph model")
     model = topology.get("model_config", topology)
     if model.get("class_name") not in MODELS:
         raise ModelError("the modelTopology is neither a graph nor a Sequential or Functional model; export it again")
