@@ -1,6 +1,8 @@
 """`gpuconv profile`."""
 
 import json
+from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,10 @@ import click
 from gpuconv.cli.job import Job
 from gpuconv.cli.options import PATH, convert_options, input_options, json_option, source_argument
 from gpuconv.cli.output import deliver, progress_bar, write_file
+from gpuconv.errors import DeviceError, UsageError, choices
+from gpuconv.target import TARGETS
+
+_ANY: Sequence[str | None] = (None,)
 
 pixels_option = click.option(
     "--pixels",
@@ -60,12 +66,18 @@ def profile(
     Inputs may be .npy or .npz files, or pictures. Those that are not given are made up, at the largest sizes.
     For a bundle, --shape and --dim pick other sizes, and --target picks among its plans.
     """
+    from gpuconv.bundle.store import is_bundle
     from gpuconv.profile import measure, terminal
     from gpuconv.profile.samples import read_inputs
     from gpuconv.profile.trace import trace as trace_events
     from gpuconv.profile.webpage import profile_page
 
-    places = choose_places(job, source, options, adapters)
+    targets = options["targets"]
+    for target in set(targets).difference(TARGETS):
+        raise UsageError(f"target cannot be {target!r}; {choices(target, TARGETS)}")
+    places = choose_places(targets, adapters or job.adapters[:1])  # fails before converting
+    if job.laid_out or job.bundle or (source and is_bundle(source)):
+        options["targets"] = ()  # they pick among the plans that exist
     inputs = read_inputs(archive, {name: Path(file) for name, file in files.items()}, pixels)
     bundle, sizes = job.open_at_sizes(source, options, inputs)
     inputs = job.still_inputs(inputs)
@@ -97,17 +109,18 @@ def profile(
         write_file(trace, json.dumps(trace_events(reports)).encode())
 
 
-def choose_places(
-    job: Job, source: Path | None, options: dict[str, Any], adapters: tuple[str, ...]
-) -> list[tuple[str | None, str | None]]:
-    """Each target and adapter to run on. --target is taken out of the options if the bundle already exists."""
-    from gpuconv.bundle.store import is_bundle
+def choose_places(targets: Sequence[str], adapters: Sequence[str]) -> list[tuple[str | None, str | None]]:
+    """Each target with each adapter that runs it. None leaves the choice to the session."""
     from gpuconv.runtime.adapters import find_adapter
 
-    targets = options["targets"]
-    if job.laid_out or job.bundle or (source and is_bundle(source)):
-        options["targets"] = ()
-    wanted = adapters or [job.adapter]
-    for adapter in wanted:
-        find_adapter(adapter)  # fail before converting
-    return [(target, adapter) for target in dict.fromkeys(targets or [None]) for adapter in dict.fromkeys(wanted)]
+    places, refusals = [], {}
+    for target, adapter in dict.fromkeys(product([*targets] or _ANY, [*adapters] or _ANY)):
+        try:
+            find_adapter(adapter, target)
+            places.append((target, adapter))
+        except DeviceError as error:
+            refusals[target, adapter] = error
+    for (target, adapter), refusal in refusals.items():
+        if all(target != other for other, _ in places) or all(adapter != other for _, other in places):
+            raise refusal
+    return places

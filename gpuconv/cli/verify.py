@@ -13,8 +13,19 @@ from gpuconv.cli.profile import pixels_option
 from gpuconv.errors import InputError, UsageError
 
 _EVIDENCE = ("model.onnx", "inputs.npz", "expected.npz", "keep-fp32.txt")
-_PART_KEEPS = ("targets", "limits", "limit", "favor", "precision", "weights", "adapter", "tolerance")
-_PART_DROPS = ("outputs", "archive", "files", "pixels", "expected", "bundle_path", "repro", "json_path", "dump")
+_PART_KEEPS = ("limits", "limit", "favor", "precision", "weights", "adapter", "tolerance")
+_PART_DROPS = (
+    "targets",
+    "outputs",
+    "archive",
+    "files",
+    "pixels",
+    "expected",
+    "bundle_path",
+    "repro",
+    "json_path",
+    "dump",
+)
 
 
 @click.command()
@@ -55,12 +66,14 @@ def verify(
 ) -> None:
     """Check a conversion against a reference, and find where a mismatch starts.
 
-    Inputs that are not given are made up. The exit status is 1 on a mismatch.
+    Every target is checked, unless --adapter picks one. Inputs that are not given are made up.
+    The exit status is 1 on a mismatch.
     """
     from gpuconv.bundle.store import is_bundle, load
     from gpuconv.profile import verify as verification
     from gpuconv.profile.samples import read_inputs
-    from gpuconv.profile.verify.terminal import show_verification
+    from gpuconv.profile.verify.terminal import show_verifications
+    from gpuconv.runtime.adapters import choose_adapter
 
     if source and is_bundle(source):
         raise UsageError(
@@ -68,30 +81,40 @@ def verify(
         )
     inputs = read_inputs(archive, {name: Path(file) for name, file in files.items()}, pixels)
     saved = _read_saved(expected) if expected else None
-    job.bundle = load(bundle_path) if bundle_path else job.bundle
+    if bundle_path:
+        job.bundle = load(bundle_path)
+        if not job.laid_out:
+            options["targets"] = options["targets"] or [plan.target for plan in job.bundle.manifest.plans]
     bundle = job.emit(source, options, inputs)
     assert job.source and job.compilation
     interfaces = [(each.inputs, each.outputs) for each in (bundle.manifest, job.compilation)]
     if bundle_path and interfaces[0] != interfaces[1]:
         raise UsageError(f"{bundle_path} has other inputs or outputs than the model; give the options that made it")
-    with progress_bar() as progress:
-        report, evidence = verification.verify(
-            bundle,
-            job.source,
-            job.interface,
-            job.compilation.destination,
-            target=next(iter(options["targets"]), None),
-            adapter=adapter or job.adapter,
-            inputs=job.still_inputs(inputs),
-            expected=saved,
-            reference=reference or "auto",
-            tolerance=tolerance,
-            progress=progress,
-        )
-    if evidence:
-        _leave(evidence, repro or Path(f"{job.source.resolve().stem}.repro"), job.source, report)
-    deliver(report, json_path, show_verification)
-    if not report["passed"]:
+    destinations = [destination for destination, _ in job.compilation.schedules]
+    if adapter := adapter or job.adapter:
+        runnable = choose_adapter(adapter, {destination.target: {} for destination in destinations}).target
+        destinations = [destination for destination in destinations if destination.target == runnable]
+    reports = []
+    for destination in destinations:
+        with progress_bar() as progress:
+            report, evidence = verification.verify(
+                bundle,
+                job.source,
+                job.interface,
+                destination,
+                adapter=adapter,
+                inputs=job.still_inputs(inputs),
+                expected=saved,
+                reference=reference or "auto",
+                tolerance=tolerance,
+                progress=progress,
+            )
+        folder = repro or Path(f"{job.source.resolve().stem}.repro")
+        _leave(evidence, folder / destination.target if len(destinations) > 1 else folder, job.source, report)
+        reports.append(report)
+    several = {"format": "gpuconv-verifications", "version": verification.REPORT_VERSION, "verifications": reports}
+    deliver(reports[0] if len(reports) == 1 else several, json_path, lambda _, out: show_verifications(reports, out))
+    if not all(report["passed"] for report in reports):
         raise click.exceptions.Exit(1)
 
 
@@ -118,6 +141,7 @@ def _leave(evidence: dict[str, bytes], folder: Path, model: Path, report: dict[s
             words = [str(folder / "model.onnx"), *_flags(keep=_PART_KEEPS)]
         else:
             words = [str(model), *_flags(drop=_PART_DROPS), *(f"--output={name}" for name in part["outputs"])]
+        words.append(f"--target={report['target']}")
         part["command"] = shlex.join(["gpuconv", "verify", *words, "--inputs", str(folder / "inputs.npz")])
 
 

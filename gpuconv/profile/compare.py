@@ -143,6 +143,10 @@ def _kernel_changes(before: Sequence[Report], after: Sequence[Report], scale: fl
             row = _change(old[key]["samples_ms"], [ms * scale for ms in kernel["samples_ms"]], _LEAST_KERNEL_CHANGE, 99)
             if abs(row["after_ms"] - row["before_ms"]) < least_ms:
                 row["verdict"] = "same"
+            # A kernel has few samples, and one disturbance can cover most of them. Its best run must move too.
+            best = min(kernel["samples_ms"]) * scale - min(old[key]["samples_ms"])
+            if row["verdict"] != "same" and best / (row["after_ms"] - row["before_ms"]) < 0.5:
+                row["verdict"] = "unsure"
         elif key in old:
             row = {"before_ms": kernel["ms"], "after_ms": None, "change": None, "verdict": "removed"}
         else:

@@ -111,7 +111,7 @@ def _fit(picture: Picture, tensor: Tensor, manifest: Manifest) -> np.ndarray:
 
 
 def _layout(shape: Sequence[Any]) -> str | None:
-    for layout in _LAYOUTS:
-        if len(layout) == len(shape) and ("c" not in layout or shape[layout.index("c")] in list(_MODES)):
-            return layout
-    return None
+    """Three channels are the likeliest, so 1x4x5x3 is an RGB picture, and not an RGBA one three pixels wide."""
+    layouts = [layout for layout in _LAYOUTS if len(layout) == len(shape)]
+    coloured = (each for channels in _MODES for each in layouts if "c" in each and shape[each.index("c")] == channels)
+    return next(coloured, next((layout for layout in layouts if "c" not in layout), None))

@@ -90,7 +90,8 @@ def profile_facts(report: Mapping[str, Any]) -> list[tuple[str, str]]:
     ]
     if ceilings := report["ceilings"]:
         rates = f"{number(ceilings['gflops_per_s'])} GFLOP/s, {number(ceilings['gb_per_s'])} GB/s"
-        rows.append(("ceilings", f"{rates}, {number(ceilings['dispatch_ms'] * 1e3)} µs a dispatch"))
+        launch = f", {number(ceilings['dispatch_ms'] * 1e3)} µs a dispatch" if ceilings["dispatch_ms"] else ""
+        rows.append(("ceilings", rates + launch))
     return rows
 
 

@@ -17,7 +17,7 @@ from gpuconv.profile.verify.locate import Search
 from gpuconv.profile.verify.precision import nodes_to_keep
 from gpuconv.profile.verify.references import Reference, choose_reference
 from gpuconv.profile.verify.reproduce import reproduce
-from gpuconv.profile.verify.subject import Subject
+from gpuconv.profile.verify.subject import Subject, compile_model
 from gpuconv.progress import Progress, quiet
 from gpuconv.runtime.adapters import Adapter
 from gpuconv.runtime.session import Session
@@ -32,7 +32,6 @@ def verify(
     interface: Interface,
     destination: Destination,
     *,
-    target: str | None = None,
     adapter: int | str | Adapter | None = None,
     inputs: Mapping[str, np.ndarray] | None = None,
     expected: Arrays | None = None,
@@ -45,11 +44,16 @@ def verify(
     `bundle` is what `model` converted to with that interface and destination.
     """
     given = dict(inputs or {})
-    with Session(bundle, target=target, adapter=adapter, progress=progress) as session:
+    with Session(bundle, target=destination.target, adapter=adapter, progress=progress) as session:
         progress("running", 0, None)
-        feed, outputs, _ = first_run(session, chosen_sizes(bundle.manifest, Interface(), given), given)
+        sizes = chosen_sizes(bundle.manifest, Interface(), given)
+        try:
+            feed, outputs, _ = first_run(session, sizes, given)
+        except InputError:
+            if not destination.half:
+                raise
+            feed, outputs = _after_overflow(model, interface, destination, session.adapter, sizes, given)
     feed = {tensor.name: np.asarray(feed[tensor.name], tensor.dtype) for tensor in bundle.manifest.inputs}
-    destination = dataclasses.replace(destination, targets=(session.target,))
     subject = Subject(model, interface, destination, session.adapter, feed, tuple(outputs))
     if tolerance is None:
         has_halves = subject.is_half or any(array.dtype == np.float16 for array in [*feed.values(), *outputs.values()])
@@ -84,6 +88,18 @@ def verify(
     oracle = oracle or choose_reference(subject, reference)
     diagnosis, files = _diagnose(subject, bundle, outputs, oracle, tolerance, progress)
     return report | diagnosis, files
+
+
+def _after_overflow(
+    model: Path, interface: Interface, destination: Destination, adapter: Adapter, sizes: dict[str, int], given: Arrays
+) -> tuple[Arrays, Arrays]:
+    """Inputs that float32 accepts, and NaN for each output. If it stops too, the inputs are at fault."""
+    interface = dataclasses.replace(interface, samples={name: array.shape for name, array in given.items()})
+    with Session(
+        compile_model(model, interface, dataclasses.replace(destination, half=False)), None, adapter
+    ) as session:
+        feed, outputs, _ = first_run(session, sizes, given)
+    return feed, {name: np.full(array.shape, np.nan) for name, array in outputs.items()}
 
 
 def _check_saved(expected: Arrays, subject: Subject, given: Mapping[str, np.ndarray]) -> Arrays:
@@ -126,7 +142,7 @@ def _diagnose(
     if not (found := search.locate(mismatch)):
         return {"finding": _finding("import", "The outputs depend on no input, so a constant is read wrongly.")}, {}
     tensor = found.tensor
-    steps = bundle.plan(subject.destination.targets[0]).steps
+    steps = bundle.plan(subject.destination.target).steps
     step = next((number for number, step in enumerate(steps) if tensor.source in step.sources), None)
     place = {"node": tensor.source, "operator": tensor.operator, "tensor": tensor.name}
     result: dict[str, Any] = {"finding": _finding(found.kind, found.explanation) | place | _step(subject, bundle, step)}
@@ -142,24 +158,22 @@ def _diagnose(
 def _altered(subject: Subject, bundle: Bundle, oracle: Reference, tolerance: float) -> dict[str, Any] | None:
     """The search converts the model again, so it cannot see a fault that only this bundle has."""
     fresh = subject.convert()
-    ours, theirs = _contents(bundle, subject.destination.targets[0]), _contents(fresh, None)
-    if ours == theirs or worst_error(subject.run(fresh), oracle.outputs) > tolerance:
+    target = subject.destination.target
+    is_same = bundle.plan(target) == fresh.plan(target) and bundle.manifest.blobs == fresh.manifest.blobs
+    if is_same or subject.error(fresh, oracle.outputs) > tolerance:
         return None
     text = "A fresh conversion passes, so the bundle is stale or was edited; convert the model again."
-    for number, (mine, other) in enumerate(zip(ours[0], theirs[0])):
+    for number, (mine, other) in enumerate(zip(_code(bundle, target), _code(fresh, target))):
         if mine != other:
             place = _step(subject, bundle, number)
             text += " This is the first kernel that differs from the fresh one's."
             return _finding("bundle", text) | place | {"node": next(iter(place["fused"]), None)}
-    return _finding("bundle", f"{text} Its kernels are the same, so the difference is in its weights or its plan.")
+    return _finding("bundle", text)
 
 
-def _contents(bundle: Bundle, target: str | None) -> tuple[list[bytes], list[str]]:
-    """The code of each step, and the hash of each pool of weights."""
-    plan, manifest = bundle.plan(target), bundle.manifest
-    kernels = [manifest.kernels[step.kernel] for step in plan.steps]
-    code = [bytes(bundle.blobs[kernel.blob][kernel.offset : kernel.offset + kernel.bytes]) for kernel in kernels]
-    return code, [manifest.blobs[pool.blob].sha256 for pool in plan.pools if pool.blob is not None]
+def _code(bundle: Bundle, target: str) -> list[bytes]:
+    kernels = [bundle.manifest.kernels[step.kernel] for step in bundle.plan(target).steps]
+    return [bytes(bundle.blobs[kernel.blob][kernel.offset : kernel.offset + kernel.bytes]) for kernel in kernels]
 
 
 def _finding(kind: str, explanation: str) -> dict[str, Any]:
@@ -170,5 +184,5 @@ def _finding(kind: str, explanation: str) -> dict[str, Any]:
 def _step(subject: Subject, bundle: Bundle, number: int | None) -> dict[str, Any]:
     if number is None:
         return {}
-    step = bundle.plan(subject.destination.targets[0]).steps[number]
+    step = bundle.plan(subject.destination.target).steps[number]
     return {"step": number, "kernel": bundle.manifest.kernels[step.kernel].name, "fused": step.sources}

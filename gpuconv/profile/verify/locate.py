@@ -9,6 +9,7 @@ import bisect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -52,25 +53,33 @@ class Search:
     ) -> None:
         self.subject, self.reference, self.tolerance, self.progress = subject, reference, tolerance, progress
         self.tensors = Tensors(subject)
-        self.ends = self.tensors.kernel_results(bundle.plan(subject.destination.targets[0]).steps)
+        self.ends = self.tensors.kernel_results(bundle.plan(subject.destination.target).steps)
         has_halves = subject.is_half or any(tensor.node.dtype == np.float16 for tensor in self.tensors.all)
         self.precision = _HALF if has_halves else _SINGLE
-        self.risk: dict[Tensor, float] = {}  # the error that each kernel adds by itself
+        self.risk: dict[Tensor, float] = {}  # higher for a kernel that suffers more from float16
 
     def locate(self, mismatch: float) -> Finding | None:
         """Nothing, if no tensor depends on an input."""
         if not self.ends:
             return None
+        if self.subject.is_half and math.isinf(mismatch) and (finding := self._overflow()):
+            return finding
         values = self._observe(self.ends)
         if finding := self._first_fault(self.ends, values):
             return self._narrow(finding)
-        if not self.subject.is_half and self._is_healed(values, mismatch):
+        # Outputs are stored in float32, so looking hides what float16 does to intermediates. It is simulated.
+        trials = [values, self._simulate_halves(values)] if self.subject.is_half else [values]
+        if all(self._is_healed(trial, mismatch) for trial in trials):
             return self._fusion_fault(values, mismatch)
+        return self._misread() or self._drift(trials)
+
+    @cached_property
+    def truth(self) -> Arrays:
+        """Every tensor, by the reference."""
         try:
-            truth = self.reference.run(_names(self.tensors.all))
+            return self.reference.run(_names(self.tensors.all))
         except RefusalError:
-            truth = self.subject.interpret(_names(self.tensors.all))
-        return self._misread(truth) or self._drift(values, truth)
+            return self.subject.interpret(_names(self.tensors.all))
 
     def _observe(self, tensors: Sequence[Tensor]) -> Arrays:
         self.progress("running with intermediate tensors in view", 0, None)
@@ -96,24 +105,32 @@ class Search:
             self.progress("checking each kernel", count, len(tensors))
             with np.errstate(all="ignore"):
                 self.risk[tensor], is_fault = self._own_error(tensor, values)
-            if self.subject.is_half and self.risk[tensor] > self.precision.floor:
-                overflow = self._overflow(tensor, values)
-                if overflow:
-                    return overflow
             if is_fault:
                 text = f"Given the device's own inputs, its result is off by {spell_error(self.risk[tensor])}"
                 return Finding("fault", tensor, f"{text}, which rounding does not explain.", values)
         return None
 
-    def _overflow(self, tensor: Tensor, values: Arrays) -> Finding | None:
-        starts, inside = self.tensors.span(tensor, [other for other in self.tensors.all if other.name in values])
-        exact = {**values, **self.tensors.recompute(tensor, values)}
-        for other in [*starts, *inside]:
-            data = exact[other.name]
-            if data.dtype.kind == "f" and (peak := np.abs(data[np.isfinite(data)]).max(initial=0)) > _HALF_MAX:
-                self.risk[tensor] = math.inf
-                return Finding("overflow", other, f"It reaches {peak:.3g}, and float16 ends at 65504.", values)
+    def _overflow(self) -> Finding | None:
+        floats = {tensor: self.truth[tensor.name] for tensor in self.ends if tensor.node.dtype.kind == "f"}
+        self.risk = {tensor: float(np.abs(data[np.isfinite(data)]).max(initial=0)) for tensor, data in floats.items()}
+        for tensor, peak in self.risk.items():
+            if peak > _HALF_MAX and tensor.name not in self.subject.outputs:
+                return Finding("overflow", tensor, f"Its result reaches {peak:.3g}, and float16 ends at 65504.")
         return None
+
+    def _simulate_halves(self, values: Arrays) -> Arrays:
+        """Each kernel's result if all that it reads is rounded to float16. That also adds to each kernel's risk."""
+        simulated: Arrays = {}
+        for count, tensor in enumerate(self.ends):
+            self.progress("simulating float16", count, len(self.ends))
+            try:
+                with np.errstate(all="ignore"):
+                    simulated[tensor.name] = self.tensors.recompute(tensor, simulated, disturb=_halve)[tensor.name]
+                    alone = self.tensors.recompute(tensor, values, disturb=_halve)[tensor.name]
+            except InputError:
+                simulated[tensor.name] = alone = values[tensor.name]
+            self.risk[tensor] = max(self.risk[tensor], error(alone, values[tensor.name]))
+        return {**values, **simulated}
 
     def _narrow(self, finding: Finding) -> Finding:
         """From a kernel to one of the nodes that it fuses."""
@@ -126,13 +143,15 @@ class Search:
         return Finding("fault", inside[0], text, finding.values)
 
     def _is_healed(self, values: Arrays, mismatch: float) -> bool:
-        return worst_error(values, self.reference.outputs) <= min(self.tolerance, mismatch / _MARGIN)
+        return worst_error(values, self.reference.outputs) < mismatch / _MARGIN
 
     def _fusion_fault(self, values: Arrays, mismatch: float) -> Finding:
         """Looking changed the faulty kernel. Find the first tensor whose being an output does that."""
 
         def heals(last: int) -> bool:
-            return self._is_healed(self._observe(self.ends[: last + 1]), mismatch)
+            self.progress("narrowing down", 0, None)
+            bundle = self.subject.convert(_names(self.ends[: last + 1]))
+            return self.subject.error(bundle, self.reference.outputs) < mismatch / _MARGIN
 
         tensor = self.ends[bisect.bisect_left(range(len(self.ends) - 1), True, key=heals)]
         text = (
@@ -141,28 +160,33 @@ class Search:
         )
         return Finding("fault", tensor, text, values)
 
-    def _misread(self, truth: Arrays) -> Finding | None:
+    def _misread(self) -> Finding | None:
         """The kernels do what was imported, but is that what the format's runtime does?"""
         for tensor in self.tensors.all if self.reference.kind == "runtime" else ():
             with np.errstate(all="ignore"):
-                own, is_fault = self._own_error(tensor, truth)
+                own, is_fault = self._own_error(tensor, self.truth)
             if is_fault:
                 text = (
                     f"gpuconv and {self.reference.name} read this node differently: on the same inputs, their "
                     f"results differ by {spell_error(own)}. The kernels do what was imported."
                 )
-                return Finding("import", tensor, text, truth)
+                return Finding("import", tensor, text, self.truth)
         return None
 
-    def _drift(self, values: Arrays, truth: Arrays) -> Finding:
-        drifts = {tensor: error(values[tensor.name], truth[tensor.name]) for tensor in self.ends}
+    def _drift(self, trials: Sequence[Arrays]) -> Finding:
+        drifts = {end: max(error(trial[end.name], self.truth[end.name]) for trial in trials) for end in self.ends}
         beyond = (tensor for tensor in self.ends if drifts[tensor] > self.tolerance)
         tensor = next(beyond, max(drifts, key=drifts.__getitem__))
         text = (
             f"Every kernel is right for the inputs that it was given. Rounding accumulates, and the error has "
-            f"grown to {spell_error(drifts[tensor])} here."
+            f"grown to about {spell_error(drifts[tensor])} here."
         )
-        return Finding("rounding", tensor, text, values)
+        return Finding("rounding", tensor, text)
+
+
+def _halve(data: np.ndarray) -> np.ndarray:
+    """Masks and other values that float16 cannot hold are never stored in it."""
+    return np.where(np.abs(data) <= _HALF_MAX, data.astype(np.float16), data)
 
 
 def _names(tensors: Sequence[Tensor]) -> list[str]:

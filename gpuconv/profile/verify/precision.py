@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gpuconv.profile.verify.difference import worst_error
 from gpuconv.profile.verify.locate import Search
 from gpuconv.profile.verify.tensors import Tensor
 
@@ -13,18 +12,18 @@ _TRIALS = 24  # each is a conversion and a run
 def nodes_to_keep(search: Search) -> dict[str, Any] | None:
     """The list for --keep-fp32, and the error measured with it. Nothing, if no list is enough."""
     subject = search.subject
+    known = {source for node in subject.graph().nodes for source in node.sources}
     errors: dict[frozenset[Tensor], float] = {}
 
     def nodes(ends: Sequence[Tensor]) -> list[str]:
         inside = {tensor for end in ends for tensor in search.tensors.span(end, search.ends)[1]}
-        found = (tensor.source for tensor in search.tensors.all if tensor in inside)
-        return list(dict.fromkeys([*subject.destination.keep_fp32, *found]))
+        found = (tensor.source for tensor in search.tensors.all if tensor in inside and tensor.source in known)
+        return list(dict.fromkeys([*sorted(subject.destination.keep_fp32), *found]))
 
     def passes(ends: Sequence[Tensor]) -> bool:
         if (key := frozenset(ends)) not in errors:
             search.progress("choosing nodes to keep in float32", len(errors), None)
-            outputs = subject.run(subject.convert(keep_fp32=tuple(nodes(ends))))
-            errors[key] = worst_error(outputs, search.reference.outputs)
+            errors[key] = subject.error(subject.convert(keep_fp32=frozenset(nodes(ends))), search.reference.outputs)
         return errors[key] <= search.tolerance
 
     # Keep twice as many kernels each time, the riskiest first, and then give back those that were not needed.

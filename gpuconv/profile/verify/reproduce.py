@@ -9,7 +9,6 @@ from gpuconv.errors import Error
 from gpuconv.ir import interpreter
 from gpuconv.options import Interface
 from gpuconv.profile.samples import Arrays, pack_arrays
-from gpuconv.profile.verify.difference import worst_error
 from gpuconv.profile.verify.locate import Finding, Search
 from gpuconv.profile.verify.subject import compile_model
 from gpuconv.profile.verify.tensors import Tensor
@@ -85,7 +84,7 @@ def _attempt(search: Search, inputs: Arrays, expected: Arrays) -> Reproduction:
         files["model.onnx"] = model.SerializeToString()
     bundle = compile_model(model, interface, subject.destination)
     inputs = {tensor.name: inputs[tensor.name] for tensor in bundle.manifest.inputs}
-    error = worst_error(subject.run(bundle, inputs), expected)
+    error = subject.error(bundle, expected, inputs)
     files |= {"inputs.npz": pack_arrays(inputs), "expected.npz": pack_arrays(expected)}
     nodes = len({source for step in bundle.plan().steps for source in step.sources})
     return Reproduction(files, list(expected), nodes, error, error > search.tolerance)

@@ -1,6 +1,7 @@
 """A model with its settings and its inputs, to be converted and run again with more of it in view."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,11 +10,13 @@ from typing import Any
 
 from gpuconv.bundle import Bundle
 from gpuconv.compiler import Compilation
+from gpuconv.errors import InputError
 from gpuconv.importers import detect_format, import_model
 from gpuconv.ir import interpreter
 from gpuconv.ir.graph import Graph
 from gpuconv.options import Destination, Interface
 from gpuconv.profile.samples import Arrays
+from gpuconv.profile.verify.difference import worst_error
 from gpuconv.runtime.adapters import Adapter
 from gpuconv.runtime.session import Session
 
@@ -33,7 +36,7 @@ class Subject:
 
     @property
     def is_half(self) -> bool:
-        return getattr(self.destination, "precision", "fp32") == "fp16"
+        return self.destination.half
 
     def showing(self, tensors: Sequence[str]) -> Interface:
         """The interface in which these tensors are outputs too."""
@@ -56,6 +59,13 @@ class Subject:
         with Session(bundle, adapter=self.adapter) as session:
             return session.run({tensor.name: feed[tensor.name] for tensor in bundle.manifest.inputs})
 
+    def error(self, bundle: Bundle, expected: Arrays, feed: Arrays | None = None) -> float:
+        """Infinite if the run stops, as it does when float16 overflows."""
+        try:
+            return worst_error(self.run(bundle, feed), expected)
+        except InputError:
+            return math.inf
+
     @cached_property
     def full_feed(self) -> Arrays:
         """With the inputs that --fix made constants, in the types and shapes that the model declares."""
@@ -68,5 +78,6 @@ class Subject:
 def compile_model(model: Any, interface: Interface, destination: Destination) -> Bundle:
     compilation = Compilation()
     compilation.read(model, interface)
-    compilation.lay_out(destination)
+    kept = destination.keep_fp32 & compilation.sources  # a part of a model lacks some of its nodes
+    compilation.lay_out([dataclasses.replace(destination, keep_fp32=kept)])
     return compilation.emit()

@@ -1,6 +1,6 @@
 """A verification in words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -23,7 +23,14 @@ def describe_finding(finding: Mapping[str, Any]) -> str:
     return _CAUSES[finding["kind"]] + (f", at node {finding['node']!r}" if finding["node"] else "")
 
 
-def show_verification(report: Mapping[str, Any], out: Console) -> None:
+def show_verifications(reports: Sequence[Mapping[str, Any]], out: Console) -> None:
+    for report in reports:
+        if report is not reports[0]:
+            out.print()
+        _show(report, out)
+
+
+def _show(report: Mapping[str, Any], out: Console) -> None:
     reference = report["reference"]
     rows = [("ran", describe_run(report)), ("against", reference["name"])]
     rows += [("", reference["note"])] if reference["note"] else []

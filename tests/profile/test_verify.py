@@ -1,0 +1,195 @@
+import json
+import math
+import shlex
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import gpuconv
+from gpuconv.bundle.store import describe_blob
+from gpuconv.cli import main
+from gpuconv.profile.verify import references
+from gpuconv.profile.verify.difference import error
+from tests import corpus
+from tests.profile.helpers import plant_fault, save_model, save_network, words
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def net(tmp_path):
+    return save_network(tmp_path / "net.onnx")
+
+
+def verify(*arguments):
+    status = main(["verify", *map(str, arguments), "--json", "report.json"])
+    report = json.loads(Path("report.json").read_text())
+    assert status == (0 if report["passed"] else 1)
+    return report
+
+
+def finding(report):
+    return report["finding"]["kind"], report["finding"]["node"]
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "result"),
+    [
+        ([1.0, 4.4], [1.0, 4.0], 0.1),
+        ([np.nan, np.inf, 1.0], [np.nan, np.inf, 1.0], 0),
+        ([np.nan, 1.0], [1.0, 1.0], math.inf),
+        ([-np.inf], [np.inf], math.inf),
+        ([[1.0]], [1.0], math.inf),
+        ([0.5], [0.0], 0.5),
+        ([1000001, 2], [1000000, 2], 0.5),
+        (np.uint8([99, 200]), np.uint8([100, 200]), 0.005),
+        ([], [], 0),
+    ],
+)
+def test_error(actual, expected, result):
+    assert error(np.asarray(actual), np.asarray(expected)) == pytest.approx(result)
+
+
+def test_the_report_says_what_the_reference_was(net, monkeypatch, capsys):
+    report = verify(net)
+    assert report["passed"] and report["reference"]["name"].startswith("onnxruntime ")
+    monkeypatch.setattr(references, "find_spec", lambda name: None)
+    report = verify(net)
+    assert report["passed"] and report["reference"]["kind"] == "interpreter"
+    assert "onnxruntime is not installed" in words(capsys.readouterr().out)
+    assert main(["verify", str(net), "--reference", "runtime"]) == 2
+    assert not Path("net.repro").exists()
+
+
+def test_saved_outputs_are_compared_and_blamed_when_wrong(net, random, capsys):
+    np.savez("in.npz", x=random.normal(size=(4, 8)))
+    assert main(["run", str(net), "--inputs", "in.npz", "-o", "out.npz"]) == 0
+    assert verify(net, "--inputs", "in.npz", "--expected", "out.npz")["error"] == 0
+    np.savez("out.npz", y=np.ones((4, 8)))
+    assert finding(verify(net, "--inputs", "in.npz", "--expected", "out.npz")) == ("expected", None)
+    assert main(["verify", str(net), "--expected", "out.npz"]) == 2
+    assert "add --inputs" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("target", "node", "operator"), [("webgpu", "bias", "Add"), ("wasm", "second", "MatMul")])
+def test_a_fault_is_traced_to_its_node_and_reproduced(net, monkeypatch, target, node, operator):
+    with monkeypatch.context() as patch:
+        plant_fault(patch, lambda sources: node in sources)
+        report = verify(net, "--target", target)
+        assert finding(report) == ("fault", node) and report["reproduction"]["confirmed"]
+        assert [each.op_type for each in onnx.load("net.repro/model.onnx").graph.node] == [operator]
+        onnx.checker.check_model("net.repro/model.onnx", full_check=True)
+        command = shlex.split(report["reproduction"]["command"])[2:]
+        assert finding(verify(*command)) == ("fault", node)
+    assert verify(*command, "--expected", "net.repro/expected.npz")["passed"]
+
+
+def test_a_fault_that_needs_fusion_is_traced_to_its_kernel(net, monkeypatch):
+    plant_fault(monkeypatch, lambda sources: {"second", "gate"} <= sources)
+    report = verify(net, "--target", "webgpu")
+    assert finding(report) == ("fault", "second") and "when fused" in report["finding"]["explanation"]
+    assert report["reproduction"]["confirmed"] and report["reproduction"]["nodes"] == 2
+
+
+def test_a_fault_that_hides_when_looked_at_is_found_by_bisection(net, monkeypatch):
+    from gpuconv.profile.verify import subject
+
+    compile_model = subject.compile_model
+
+    def compile_with_fault(model, interface, destination):
+        with monkeypatch.context() as patch:
+            plant_fault(patch, lambda sources: "gate" in sources and "f" not in interface.outputs)
+            return compile_model(model, interface, destination)
+
+    with monkeypatch.context() as patch:
+        plant_fault(patch, lambda sources: "gate" in sources)
+        gpuconv.convert(net).save("bundle")
+    monkeypatch.setattr(subject, "compile_model", compile_with_fault)
+    assert finding(verify(net, "--bundle", "bundle")) == ("fault", "gate")
+
+
+def test_an_edited_bundle_is_traced_to_the_edited_kernel(net, monkeypatch):
+    bundle = gpuconv.convert(net)
+    kernel = bundle.manifest.kernels[bundle.plan().steps[2].kernel]
+    text = bytearray(bundle.blobs[kernel.blob])
+    text[kernel.offset :] = text[kernel.offset :].replace(b"exp(", b"abs(")
+    bundle.blobs[kernel.blob], bundle.manifest.blobs[kernel.blob] = text, describe_blob("webgpu", "wgsl", text)
+    bundle.save("bundle")
+    assert finding(verify(net, "--bundle", "bundle")) == ("bundle", "normalize")
+
+
+def test_an_operator_that_is_imported_wrongly_is_told_from_a_kernel_fault(net, monkeypatch):
+    from gpuconv.importers.onnx import table
+
+    find = table.find
+    monkeypatch.setattr(table, "find", lambda domain, name, opset: find(domain, name.replace("Tanh", "Sin"), opset))
+    report = verify(net)
+    assert finding(report) == ("import", "squash") and report["reproduction"]["nodes"] == 1
+
+
+def test_rounding_that_a_model_magnifies_is_no_fault(tmp_path):
+    text = """(float[8, 64] x) => (float[8, 64] y) {
+        [first] a = MatMul(x, w) [magnify] b = Mul(a, big) [wave] c = Sin(b) [second] y = MatMul(c, w)
+    }"""
+    report = verify(save_model(tmp_path / "m.onnx", text, w=(64, 64), big=3000.0), "--reference", "interpreter")
+    assert finding(report) == ("rounding", "wave") and report["reproduction"] is None
+
+
+@pytest.mark.parametrize(("scale", "offset", "kind"), [(1e6, 1.0, "overflow"), (1.0, 3000.0, "rounding")])
+def test_the_nodes_named_for_float32_make_float16_pass(tmp_path, scale, offset, kind):
+    """One intermediate is huge, or lies far from zero, until the next kernel brings it back."""
+    text = """(float[4, 8] x) => (float[4, 8] y) {
+        [before] a = MatMul(x, w) [squash] b = Tanh(a)
+        [grow] c = MatMul(b, up) [lift] d = Add(c, offset)
+        [shrink] e = MatMul(d, down) [after] f = Tanh(e) [last] y = MatMul(f, w)
+    }"""
+    down = (np.eye(8) - 1 / 8) / scale
+    model = save_model(tmp_path / "m.onnx", text, w=(8, 8), up=np.eye(8) * scale, offset=[offset] * 8, down=down)
+    arguments = model, "--target", "webgpu", "--precision", "fp16"
+    report = verify(*arguments)
+    assert report["finding"]["kind"] == kind and report["finding"]["step"] in (1, 2)
+    assert set(report["keep_fp32"]["nodes"]) in ({"grow", "lift"}, {"shrink", "after"})
+    assert verify(*arguments, *shlex.split(report["keep_fp32"]["option"]))["error"] == report["keep_fp32"]["error"]
+
+
+def test_every_target_of_a_conversion_is_checked(net, capsys):
+    assert main(["convert", str(net), "--target=webgl", "--target=wasm", "verify", "--json=-"]) == 0
+    assert [report["target"] for report in json.loads(capsys.readouterr().out)["verifications"]] == ["webgl", "wasm"]
+
+
+def test_the_reference_sees_the_same_cut_constants_and_sizes(tmp_path, monkeypatch):
+    text = """(float[N, 4] x, float scale, float[4] late) => (float[N, 4] y) {
+        [times] a = Mul(x, scale) [soft] b = Softmax(a) y = Add(b, late)
+    }"""
+    arguments = save_model(tmp_path / "m.onnx", text), "--fix", "scale=3", "--output", "b", "--dim", "N=1..5"
+    report = verify(*arguments, "--reference", "runtime")
+    assert report["passed"] and report["inputs"] == {"x": [5, 4]}
+    plant_fault(monkeypatch, lambda sources: "times" in sources)
+    report = verify(*arguments)
+    assert finding(report) == ("fault", "times") and report["reproduction"]["confirmed"]
+
+
+@pytest.mark.sweep
+def test_a_fault_in_a_real_model_is_traced(monkeypatch):
+    np.savez("in.npz", **corpus.inputs("ppocr-cls"))
+    arguments = corpus.model_path("ppocr-cls"), "--inputs", "in.npz", "--target", "webgpu"
+    assert verify(*arguments)["passed"]
+    plant_fault(monkeypatch, lambda sources: "Conv@21" in sources, factor=2.0)
+    report = verify(*arguments)
+    assert finding(report) == ("fault", "Conv@21") and report["reproduction"]["nodes"] == 1
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("name", "kind"), [("tflite-face-detect", "runtime"), ("tfjs-blazeface", "interpreter")])
+def test_a_fault_in_another_format_is_traced(monkeypatch, name, kind):
+    path = corpus.model_path(name)
+    node = gpuconv.convert(path).plan().steps[4].sources[-1]
+    plant_fault(monkeypatch, lambda sources: node in sources)
+    report = verify(path, "--target", "webgpu")
+    assert report["reference"]["kind"] == kind and finding(report) == ("fault", node)
+    assert finding(verify(*shlex.split(report["reproduction"]["command"])[2:])) == ("fault", node)
