@@ -77,10 +77,10 @@ class Config:
         top = {k: v for k, v in document.entries(document.root, "a config").items() if not k.startswith(("x-", "."))}
         top.pop("$schema", None)
         shared, listed = top.pop("defaults", None), top.pop("models", None)
-        alone = {name: top.pop(name) for name in MODEL_KEYS if "path" in top and not listed and name in top}
+        alone = {} if listed else {name: top.pop(name) for name in MODEL_KEYS if name in top}
         self.defaults = overlay(
             self._settings(document.entries(shared[1], "defaults")) if shared else {},
-            self._settings(top, ["defaults", "models"]),
+            self._settings(top, ["defaults", "models", *(() if listed else MODEL_KEYS)]),
         )
         models = [model for node in (items(listed[1]) if listed else []) for model in self._entry(node)]
         self.models = models + (list(self._models(alone, document.root)) if alone else [])

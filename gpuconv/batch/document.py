@@ -28,8 +28,8 @@ class ConfigError(UsageError):
 
 
 class _Loader(yaml.SafeLoader):
-    @property
-    def ESCAPE_REPLACEMENTS(self) -> Any:  # type: ignore[misc]
+    @property  # type: ignore[misc]
+    def ESCAPE_REPLACEMENTS(self) -> Any:
         r"""In "models\new.onnx", the backslash is part of a path, and not the start of a newline."""
         if _ESCAPE.match(self.prefix(9)):
             return yaml.SafeLoader.ESCAPE_REPLACEMENTS

@@ -30,7 +30,7 @@ GATES = {
     "max_memory": Gate(
         "convert", quantities.parse_bytes, format_size, "Device memory: weights, inputs, outputs and intermediates."
     ),
-    "max_download": Gate("convert", quantities.parse_bytes, format_size, "The size of the bundle's files."),
+    "max_download": Gate("convert", quantities.parse_bytes, format_size, "The size of the files that a page loads."),
     "max_regression": Gate(
         "profile", quantities.parse_share, "{:.1%}".format, "How much slower than --baseline a run may really be."
     ),

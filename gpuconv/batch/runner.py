@@ -125,7 +125,8 @@ class _Run:
         if place:
             shutil.copytree(place, own, ignore=shutil.ignore_patterns(".*"))
         bundle = load(own)
-        self.record["download_bytes"] = sum(file.stat().st_size for file in own.iterdir())
+        notes = bundle.manifest.blobs[bundle.plan().notes]  # only `inspect` reads them
+        self.record["download_bytes"] = sum(file.stat().st_size for file in own.iterdir()) - notes.bytes
         self.record["memory_bytes"] = sum(pool.bytes for pool in bundle.plan().pools)
         if "out" in job.settings:
             bundle.save(job.settings["out"])
