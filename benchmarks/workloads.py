@@ -83,13 +83,39 @@ def build(name: str) -> Workload:
     return model.eval(), x
 
 
+class InHalf(torch.nn.Module):
+    """A model in float16, between a float32 input and output."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model.half()
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.model(x.half() if x.is_floating_point() else x).float()
+
+
+def _write(model: torch.nn.Module, x: torch.Tensor, path: Path, **options: object) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            model, (x,), path, input_names=["x"], output_names=["y"], opset_version=17, dynamo=False, **options
+        )
+
+
 def export(name: str, folder: Path) -> None:
     """Write NAME.onnx, and NAME.npz with an input x and PyTorch's float32 result y."""
     torch.set_num_threads(4)
     model, x = build(name)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        path = folder / f"{name}.onnx"
-        torch.onnx.export(model, (x,), path, input_names=["x"], output_names=["y"], opset_version=17, dynamo=False)
+    _write(model, x, folder / f"{name}.onnx")
     with torch.no_grad():
         np.savez(folder / f"{name}.npz", x=x.numpy(), y=model(x).numpy())
+
+
+def export_half(name: str, path: Path) -> None:
+    model, x = build(name)
+    _write(InHalf(model).cuda().eval(), x.cuda(), path)
+
+
+def export_symbolic(name: str, path: Path) -> None:
+    """With the second axis of the input called `length`."""
+    _write(*build(name), path, dynamic_axes={"x": {1: "length"}})

@@ -23,6 +23,7 @@ def convert(
     dims: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
     fix: Mapping[str, Any] | None = None,
+    image_inputs: Mapping[str, Mapping[str, Any]] | None = None,
     limits: LimitsSpec = "web",
     favor: str = "speed",
     precision: str = "fp32",
@@ -35,10 +36,11 @@ def convert(
 
     `shapes` gives inputs their sizes, or names their axes, and `dims` gives each named axis a size or
     (minimum, maximum[, step]). `outputs` cuts the model at tensors, and `fix` turns inputs into constants.
+    `image_inputs` maps inputs that should take a picture to their {"mean": ..., "scale": ...}.
     `limits` is a profile's name, a YAML file, or a mapping laid over "web". Only `limits="adapter"` needs a GPU: it
     takes the limits of `adapter`.
     """
-    interface = Interface.parse(shapes, dims, outputs, fix)
+    interface = Interface.parse(shapes, dims, outputs, fix, image_inputs)
     destinations = choose_destinations(
         targets, limits=limits, favor=favor, precision=precision, keep_fp32=keep_fp32, tuning=tuning, adapter=adapter
     )

@@ -1,7 +1,7 @@
 """The pipeline: import, simplify, then for each target lay out, schedule and emit."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -35,13 +35,17 @@ class Compilation:
 
     def read(self, model: Any, interface: Interface) -> None:
         self.progress("importing", 0, None)
-        self.take(import_model(model, interface))
+        self.take(import_model(model, interface), interface.images)
 
-    def take(self, graph: Graph) -> None:
-        self.dump = Dump(self.dump_folder)
-        self.inputs = [_describe(node.name, node) for node in graph.inputs]
-        self.outputs = [_describe(name, node) for name, node in graph.outputs.items()]
+    def describe(self, graph: Graph, images: Collection[str] = ()) -> None:
+        """Note the interface while it still has the model's own types."""
+        self.graph, self.dump = graph, Dump(self.dump_folder)
+        self.inputs = [_describe(node.name, node, node.name in images) for node in graph.inputs]
+        self.outputs = [_describe(name, node, False) for name, node in graph.outputs.items()]
         self.sources = {name for node in graph.nodes for name in node.sources}
+
+    def take(self, graph: Graph, images: Collection[str] = ()) -> None:
+        self.describe(graph, images)
         self.progress("simplifying", 0, None)
         self.graph = self.dump.graph("simplify", simplify(self.dump.graph("import", graph), self.rewrites))
 
@@ -82,5 +86,7 @@ def _require_known_nodes(names: frozenset[str], known: set[str]) -> None:
         )
 
 
-def _describe(name: str, node: Node) -> manifest.Tensor:
-    return manifest.Tensor(name, node.dtype.name, storage_type(node.dtype).name, list(map(encode_size, node.shape)))
+def _describe(name: str, node: Node, image: bool) -> manifest.Tensor:
+    return manifest.Tensor(
+        name, node.dtype.name, storage_type(node.dtype).name, list(map(encode_size, node.shape)), image
+    )

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,14 @@ class Range:
 
 
 @dataclass(frozen=True)
+class Normalization:
+    """A pixel in 0..255 becomes (pixel − mean) × scale. Each is one number, or one for each channel."""
+
+    mean: tuple[float, ...] = (0.0,)
+    scale: tuple[float, ...] = (1 / 255,)
+
+
+@dataclass(frozen=True)
 class Interface:
     """How to cut a model and size its inputs."""
 
@@ -29,6 +37,7 @@ class Interface:
     dims: Mapping[str, Range] = field(default_factory=dict)
     outputs: Sequence[str] = ()
     fix: Mapping[str, Any] = field(default_factory=dict)
+    images: Mapping[str, Normalization] = field(default_factory=dict)
     samples: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # shapes of real inputs, for what is left free
 
     @staticmethod
@@ -37,8 +46,9 @@ class Interface:
         dims: Mapping[str, Any] | None = None,
         outputs: Sequence[str] | None = None,
         fix: Mapping[str, Any] | None = None,
+        images: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> "Interface":
-        for keyword, value in ("shapes", shapes), ("dims", dims), ("fix", fix):
+        for keyword, value in ("shapes", shapes), ("dims", dims), ("fix", fix), ("image_inputs", images):
             if value is not None and not isinstance(value, Mapping):
                 raise UsageError(f"{keyword} must map names to values, not be {value!r}")
         return Interface(
@@ -46,7 +56,23 @@ class Interface:
             dims={name: parse_range(name, sizes) for name, sizes in (dims or {}).items()},
             outputs=(outputs,) if isinstance(outputs, str) else tuple(outputs or ()),
             fix=dict(fix or {}),
+            images={name: parse_normalization(name, given) for name, given in (images or {}).items()},
         )
+
+
+def parse_normalization(name: str, given: Mapping[str, Any]) -> Normalization:
+    """Numbers, lists of them, or text such as `127.5`, `1/255` or `123.7,116.3,103.5`."""
+
+    def numbers(value: Any) -> tuple[float, ...]:
+        parts = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
+        return tuple(float(a) / float(b or 1) for a, _, b in (str(part).partition("/") for part in parts))
+
+    try:
+        return Normalization(**{key: numbers(value) for key, value in given.items() if value is not None})
+    except (ValueError, TypeError, AttributeError, ZeroDivisionError):
+        raise UsageError(
+            f"the picture {name!r} needs a mean and a scale such as 127.5 and 1/127.5, not {given}"
+        ) from None
 
 
 def parse_shape(name: str, shape: Any) -> ShapeSpec:

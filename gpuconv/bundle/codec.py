@@ -37,7 +37,8 @@ def decode(text: bytes, name: str) -> Manifest:
 
 
 def _canonical(data: Any) -> bytes:
-    return json.dumps(data, separators=(",", ":"), sort_keys=True).encode()
+    """What JavaScript's JSON.stringify gives too, so that the JS runtime can check the hash."""
+    return json.dumps(data, separators=(",", ":"), sort_keys=True, ensure_ascii=False).encode(errors="backslashreplace")
 
 
 _fields = cache(get_type_hints)

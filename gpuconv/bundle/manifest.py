@@ -55,6 +55,7 @@ class Tensor:
     dtype: str
     storage: str
     shape: list[Size]
+    image: bool = False  # the elements are RGBA pixels
 
 
 @dataclass(frozen=True)

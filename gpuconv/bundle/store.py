@@ -14,6 +14,7 @@ from gpuconv.bundle.manifest import Blob, Kernel, Manifest, Plan
 from gpuconv.errors import BundleError, choices
 
 MANIFEST = "manifest.json"
+_JS_RUNTIME = Path(__file__).parent.parent / "runtime" / "js"
 _BLOB_NAME = re.compile(r"[a-z]+-[0-9a-f]{16}\.[a-z]+")
 
 Bytes = bytes | bytearray
@@ -36,6 +37,12 @@ class Bundle:
     def source(self, kernel: Kernel) -> str:
         return self.blobs[kernel.blob][kernel.offset : kernel.offset + kernel.bytes].decode()
 
+    def files(self) -> dict[str, Bytes]:
+        """All that the bundle's folder holds, with the manifest last."""
+        scripts = {path.name: path.read_bytes() for path in sorted(_JS_RUNTIME.glob("gpuconv*"))}
+        blobs = {blob.file: data for blob, data in zip(self.manifest.blobs, self.blobs)}
+        return {**blobs, **scripts, MANIFEST: codec.encode(self.manifest)}
+
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the bundle. The folder holds the old one, whole, until the new one is.
 
@@ -50,13 +57,13 @@ class Bundle:
             with _locked(folder):
                 previous = _files_of(folder)
                 try:
-                    for blob, data in zip(self.manifest.blobs, self.blobs):
-                        written += [] if (folder / blob.file).exists() else [folder / blob.file]
-                        write_whole(folder / blob.file, data)
-                    write_whole(folder / MANIFEST, codec.encode(self.manifest))
+                    for name, data in self.files().items():
+                        written += [] if (folder / name).exists() else [folder / name]
+                        write_whole(folder / name, data)
                 except BaseException:
-                    for path in set(written) - {folder / name for name in _files_of(folder)}:
-                        path.unlink(missing_ok=True)
+                    if _files_of(folder) == previous:  # else the switch has happened
+                        for path in written:
+                            path.unlink(missing_ok=True)
                     raise
                 for name in previous - {blob.file for blob in self.manifest.blobs}:
                     (folder / name).unlink(missing_ok=True)

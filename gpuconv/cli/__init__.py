@@ -6,7 +6,21 @@ from collections.abc import Sequence
 import click
 
 from gpuconv import __version__
-from gpuconv.cli import adapters, batch, compare, config, convert, inspect, ops, profile, run, stages, verify
+from gpuconv.cli import (
+    adapters,
+    batch,
+    compare,
+    config,
+    convert,
+    inspect,
+    ops,
+    profile,
+    run,
+    serve,
+    stages,
+    tune,
+    verify,
+)
 from gpuconv.cli.chain import run_chain
 from gpuconv.errors import Error
 
@@ -30,6 +44,8 @@ for _command in (
     verify.verify,
     compare.compare,
     batch.batch,
+    tune.tune,
+    serve.serve,
     batch.merge,
     inspect.inspect,
     adapters.adapters,

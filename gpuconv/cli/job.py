@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import click
+
 from gpuconv.cli.output import progress_bar
 from gpuconv.errors import UsageError
 from gpuconv.options import Interface
@@ -18,9 +20,10 @@ if TYPE_CHECKING:
 
     from gpuconv.bundle import Bundle
     from gpuconv.compiler import Compilation
+    from gpuconv.options import Destination
 
-_MODEL_KEYS = ("shapes", "dims", "outputs", "fix", "dump")
-_FLAGS = {"shapes": "shape", "dims": "dim", "outputs": "output", "targets": "target", "keep_fp32": "keep-fp32"}
+_MODEL_KEYS = ("shapes", "dims", "outputs", "fix", "image_inputs", "image_mean", "image_scale", "dump")
+_FLAGS = {"shapes": "shape", "dims": "dim", "outputs": "output", "targets": "target", "image_inputs": "image-input"}
 
 
 class Job:
@@ -41,10 +44,28 @@ class Job:
         return next(iter(self.adapters), None)
 
     def _implied_targets(self) -> list[str]:
-        from gpuconv.runtime.adapters import find_adapter
+        from gpuconv.runtime.adapters import find_adapter, missing
 
         wanted: list[str | None] = [*self.adapters] or [None] * self.only_runs
-        return [find_adapter(adapter).target for adapter in wanted]
+        chosen = [find_adapter(adapter) for adapter in wanted]
+        if wanted == [None] and chosen[0].kind == "cpu":
+            reason = missing().get(
+                "webgpu", "WebGPU has only a software adapter, which is slower; --adapter software picks it"
+            )
+            click.echo(f"using the cpu adapter (WASM), since there is no GPU: {reason}", err=True)
+        return [adapter.target for adapter in chosen]
+
+    def destinations(self, options: Mapping[str, Any]) -> list[Destination]:
+        from gpuconv.api import choose_destinations
+
+        words = {key: options[key] for key in ("limits", "favor", "precision", "tuning") if options.get(key)}
+        return choose_destinations(
+            options.get("targets") or self._implied_targets(),
+            overrides=options.get("limit", {}),
+            keep_fp32=[name for item in options.get("keep_fp32", ()) for name in _names(item)],
+            adapter=self.adapter,
+            **words,
+        )
 
     def read(
         self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
@@ -63,7 +84,11 @@ class Job:
         from gpuconv.profile.pictures import input_shapes
 
         fix = {name: _constant(name, text) for name, text in options["fix"].items()}
-        self.interface = Interface.parse(options["shapes"], options["dims"], options["outputs"], fix)
+        pixels = {"mean": options.get("image_mean"), "scale": options.get("image_scale")}
+        images = dict.fromkeys(options.get("image_inputs", ()), pixels)
+        if any(pixels.values()) and not images:
+            raise UsageError("--image-mean and --image-scale need an --image-input NAME to apply to")
+        self.interface = Interface.parse(options["shapes"], options["dims"], options["outputs"], fix, images)
         samples = input_shapes(source, self.interface, inputs or {})
         self.source, self.compilation = source, Compilation(options["dump"])
         with progress_bar() as self.compilation.progress:
@@ -73,22 +98,13 @@ class Job:
     def lay_out(
         self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
     ) -> Compilation:
-        from gpuconv.api import choose_destinations
-
         if self.laid_out:
             _refuse(
                 {key: options[key] for key in options if key not in _MODEL_KEYS},
                 "comes too late; give it to an earlier command",
             )
             return self.read(source, options)
-        words = {key: options[key] for key in ("limits", "favor", "precision", "tuning") if options.get(key)}
-        destinations = choose_destinations(
-            options.get("targets") or self._implied_targets(),
-            overrides=options.get("limit", {}),
-            keep_fp32=[name for item in options.get("keep_fp32", ()) for name in _names(item)],
-            adapter=self.adapter,
-            **words,
-        )
+        destinations = self.destinations(options)
         compilation = self.read(source, options, inputs)
         with progress_bar() as compilation.progress:
             compilation.lay_out(destinations)
@@ -152,7 +168,7 @@ class Job:
 def _refuse(options: Mapping[str, Any], reason: str) -> None:
     for key, value in options.items():
         if value:
-            raise UsageError(f"{value if key == 'MODEL' else '--' + _FLAGS.get(key, key)} {reason}")
+            raise UsageError(f"{value if key == 'MODEL' else '--' + _FLAGS.get(key, key.replace('_', '-'))} {reason}")
 
 
 def _names(item: str) -> list[str]:

@@ -42,6 +42,15 @@ model_options = _together(
     _pairs("--dim", "dims", "SYMBOL=MIN..MAX[:STEP]", "The sizes that a named axis may take, or one size."),
     click.option("--output", "outputs", multiple=True, metavar="NAME", help="Cut the model at this tensor."),
     _pairs("--fix", "fix", "NAME=VALUE", "Turn an input into a constant: a number, a list or a .npy file."),
+    click.option(
+        "--image-input",
+        "image_inputs",
+        multiple=True,
+        metavar="NAME",
+        help="Let this input take a picture of any size.",
+    ),
+    click.option("--image-mean", metavar="R,G,B", help="Subtracted from its pixels, which are 0..255.  [default: 0]"),
+    click.option("--image-scale", metavar="R,G,B", help="What they are then multiplied by.  [default: 1/255]"),
     click.option("--dump", type=PATH, metavar="DIR", help="Write the graph as text after each stage."),
 )
 target_options = _together(

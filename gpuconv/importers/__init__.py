@@ -1,12 +1,14 @@
 """The only code that knows a file format."""
 
 import codecs
+import dataclasses
 import os
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from gpuconv.errors import ModelError
+from gpuconv.importers.image import with_image_inputs
 from gpuconv.ir.graph import Graph
 from gpuconv.options import Interface
 
@@ -30,7 +32,10 @@ def import_model(model: Any, interface: Interface) -> Graph:
         model = model / "model.json" if (model / "model.json").is_file() else model
         name = detect_format(model)
     # Each format's libraries load only when it is needed.
-    return getattr(import_module(f"gpuconv.importers.{name}"), f"import_{name}")(model, interface)
+    samples = {key: shape for key, shape in interface.samples.items() if key not in interface.images}
+    read = getattr(import_module(f"gpuconv.importers.{name}"), f"import_{name}")
+    graph = read(model, dataclasses.replace(interface, samples=samples))
+    return with_image_inputs(graph, interface.images) if interface.images else graph
 
 
 def detect_format(path: Path) -> str:

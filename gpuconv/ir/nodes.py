@@ -208,6 +208,8 @@ class Rows(Node):
 class MatMul(Node):
     """[*batch, M, K] times [*batch, K, N]. Transposing and broadcasting are part of the operands."""
 
+    origin: str = ""  # for a part of a split product: what the whole one was tuned under
+
     @property
     def shape(self) -> Shape:
         a, b = self.operands

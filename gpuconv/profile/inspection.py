@@ -1,18 +1,22 @@
 """What a bundle holds, without running it."""
 
 import dataclasses
+import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
 
 from gpuconv.bundle import Bundle
 from gpuconv.bundle.manifest import Plan, Tensor, evaluate, spell
-from gpuconv.profile.terminal import describe_memory, facts
+from gpuconv.profile.terminal import describe_memory, facts, plain, table
 from gpuconv.target import format_size
 
 REPORT_VERSION = 1
+_SPLITS_SHOWN = 6
+_CHART_ROWS = 5
+_BARS = " ▁▂▃▄▅▆▇█"
 
 
 def inspect(bundle: Bundle) -> dict[str, Any]:
@@ -50,11 +54,12 @@ def _plan(bundle: Bundle, plan: Plan) -> dict[str, Any]:
         "memory": dataclasses.asdict(plan.memory),
         "requires": dataclasses.asdict(plan.requires),
         "guards": [guard.message for guard in plan.guards],
+        **json.loads(bundle.blobs[plan.notes]),
         "steps": [{"kernel": manifest.kernels[step.kernel].name, "sources": step.sources} for step in plan.steps],
     }
 
 
-def show_inspection(report: Mapping[str, Any], out: Console) -> None:
+def show_inspection(report: Mapping[str, Any], out: Console, *, tensors: bool = False) -> None:
     rows = [
         (role, f"{tensor['name']}: {tensor['dtype']} [{', '.join(map(str, tensor['shape']))}]")
         for role in ("input", "output")
@@ -64,10 +69,12 @@ def show_inspection(report: Mapping[str, Any], out: Console) -> None:
         ("symbol", f"{s['name']} in {s['min']}..{s['max']}" + (f":{s['step']}" if s["step"] > 1 else ""))
         for s in report["symbols"]
     ]
+    out.print(facts(rows))
     for plan in report["plans"]:
         kinds = Counter(step["kernel"].rpartition("_")[0] for step in plan["steps"])
         limits = plan["requires"]["limits"]
-        rows += [
+        splits = plan["splits"] if tensors else plan["splits"][:_SPLITS_SHOWN]
+        rows = [
             ("", ""),
             ("target", plan["target"]),
             (
@@ -80,5 +87,50 @@ def show_inspection(report: Mapping[str, Any], out: Console) -> None:
             ("memory", describe_memory(plan["memory"])),
             ("needs", ", ".join(f"{key}={value}" for key, value in limits.items())),
             *(("guard", message) for message in plan["guards"]),
+            ("rewrites", ", ".join(f"{count} {name}" for name, count in plan["rewrites"].items())),
+            *(("split", note) for note in splits),
         ]
-    out.print(facts(rows))
+        out.print(facts([row for row in rows if row[1] or not row[0]]))
+        _show_memory(plan, out)
+        if tensors:
+            _show_tensors(plan["tensors"], out)
+    if not tensors:
+        out.print("--tensors lists every split, and every tensor's layout, pieces and lifetime", style="dim")
+
+
+def _show_memory(plan: Mapping[str, Any], out: Console) -> None:
+    """Live bytes against steps. The top of the picture is what the plan allocates."""
+    views: list[dict[int, int]] = [{} for _ in plan["steps"]]  # a tensor written in place shares its view
+    for tensor in plan["tensors"]:
+        first, last = tensor["lifetime"] or (0, -1)
+        for step in range(first, last + 1):
+            views[step][tensor["view"]] = tensor["bytes"]
+    live, top = [sum(sizes.values()) for sizes in views], plan["memory"]["planned_bytes"]
+    if not top:
+        return
+    width = min(len(live), max(out.width - 14, 8))
+    columns = [max(live[len(live) * n // width : len(live) * (n + 1) // width]) for n in range(width)]
+    bars = _BARS if out.encoding.startswith("utf") else " ....####"
+    out.print()
+    for row in reversed(range(_CHART_ROWS)):
+        heights = (min(max(round(8 * _CHART_ROWS * size / top) - 8 * row, 0), 8) for size in columns)
+        label = format_size(top) if row == _CHART_ROWS - 1 else "" if row else "0"
+        out.print(f"{label:>10} |{''.join(bars[height] for height in heights)}", no_wrap=True)
+    out.print(f"{'':12}live intermediates, from step 0 to step {len(live) - 1}", style="dim")
+
+
+def _show_tensors(tensors: Sequence[Mapping[str, Any]], out: Console) -> None:
+    listing = table(["tensor", "type and shape", "layout", "piece", "steps"], ["size"])
+    for tensor in tensors:
+        life = "-".join(map(str, tensor["lifetime"])) if tensor["lifetime"] else tensor["role"]
+        shape = f"{tensor['dtype']} {'x'.join(map(str, tensor['shape']))}"
+        listing.add_row(
+            plain(tensor["name"]),
+            plain(shape),
+            tensor["layout"],
+            tensor["piece"] or "",
+            life,
+            format_size(tensor["bytes"]),
+        )
+    out.print()
+    out.print(listing)

@@ -51,9 +51,7 @@ def profile(
         program = session.program
 
         def run() -> float:
-            start = time.perf_counter()
-            session.run(feed)
-            return (time.perf_counter() - start) * 1e3
+            return program.time_run(arrays, sizes)
 
         def time_kernels() -> tuple[list[float], float, float]:
             start, used = time.perf_counter(), time.process_time()
@@ -105,7 +103,7 @@ def profile(
 
 
 def describe_adapter(adapter: Adapter) -> dict[str, Any]:
-    return {key: getattr(adapter, key) for key in ("index", "name", "kind", "backend", "driver")}
+    return {key: getattr(adapter, key) for key in ("index", "name", "kind", "target", "backend", "driver")}
 
 
 def _processor() -> str:

@@ -85,6 +85,8 @@ def fit_pictures(manifest: Manifest, inputs: Mapping[str, np.ndarray]) -> dict[s
 def _fit(picture: Picture, tensor: Tensor, manifest: Manifest) -> np.ndarray:
     from PIL import Image
 
+    if tensor.image:  # the bundle resizes and normalises it
+        return np.asarray(picture)
     layout = _layout(tensor.shape)
     if not layout:
         raise InputError(f"input {tensor.name!r} has shape {describe(tensor)}, which no picture fits; give a .npy file")

@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -35,7 +35,7 @@ _HOW_TO_GET_ONE = {
 
 @dataclass(frozen=True)
 class Adapter:
-    """A device, and the one target that it runs. `kind` is discrete, integrated, unknown, cpu or software."""
+    """A device, and the one target that it runs. `kind` is discrete, integrated, unknown, cpu, software or chromium."""
 
     index: int
     name: str
@@ -54,6 +54,11 @@ class Adapter:
 def adapters() -> list[Adapter]:
     """This machine's adapters, target by target, and fastest first."""
     return [adapter for target in _FINDERS for adapter in _found(target)[0]]
+
+
+def missing() -> dict[str, str]:
+    """For each target that has no adapter here, why not and how to get one."""
+    return {target: str(error) for target in _FINDERS if (error := _found(target)[1])}
 
 
 @cache
@@ -127,6 +132,15 @@ def thread_count() -> int:
 _FINDERS = {"webgpu": _webgpu_adapters, "webgl": _webgl_adapters, "wasm": _wasm_adapters}
 
 
+def _chromium(targets: Collection[str]) -> Adapter:
+    """The browser can run any target, and checks a plan's limits itself. It is used only when asked for."""
+    from gpuconv.runtime.browser.chromium import open_chromium
+
+    browser = open_chromium(any(adapter.kind != "software" for adapter in _found("webgpu")[0]))
+    target = next(name for name in _FINDERS if name in targets)
+    return Adapter(-1, browser.name, "chromium", target, "Playwright", browser.name, Limits(), handle=browser)
+
+
 def shortfall(adapter: Adapter, needs: Mapping[str, int]) -> str | None:
     """The first limit that the adapter does not meet, in words."""
     for key, need in needs.items():
@@ -142,6 +156,10 @@ def find_adapter(wanted: int | str | Adapter | None = None, target: str | None =
 
 def choose_adapter(wanted: int | str | Adapter | None, needs: Mapping[str, Mapping[str, int]]) -> Adapter:
     """As `find_adapter`, among the targets in `needs`, each with the limits that its plan needs."""
+    if isinstance(wanted, Adapter) and wanted.kind == "chromium":
+        return _chromium([wanted.target] if wanted.target in needs else needs)
+    if str(wanted).strip().lower() in ("chromium", "chrome"):
+        return _chromium(needs)
     matches: list[Adapter] = []
     able: list[Adapter] = []
     for target in (name for name in _FINDERS if name in needs):

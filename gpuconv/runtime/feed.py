@@ -39,6 +39,8 @@ def _as_array(tensor: Tensor, value: Any) -> np.ndarray:
         raise InputError(
             f"input {tensor.name!r} is not an array; give it as {tensor.dtype} {describe(tensor)}"
         ) from None
+    if tensor.image and array.dtype != np.uint32:
+        return _packed(tensor, array)
     dtype, storage = np.dtype(tensor.dtype), np.dtype(tensor.storage)
     if array.dtype == dtype == storage:
         return array
@@ -59,6 +61,16 @@ def _as_array(tensor: Tensor, value: Any) -> np.ndarray:
         except FloatingPointError:
             raise InputError(f"input {tensor.name!r} holds a value too large for {narrowest}") from None
     return array
+
+
+def _packed(tensor: Tensor, picture: np.ndarray) -> np.ndarray:
+    if picture.dtype != np.uint8 or picture.shape[2:] not in ((), (1,), (3,), (4,)) or picture.ndim < 2:
+        raise InputError(
+            f"input {tensor.name!r} takes a picture: uint8 [height, width, 3 or 4], not {picture.dtype} {list(picture.shape)}"
+        )
+    pixels = np.zeros((*picture.shape[:2], 4), np.uint8)
+    pixels[..., :3] = np.atleast_3d(picture)[..., :3]
+    return pixels.view("<u4")[..., 0]
 
 
 def _match_shape(manifest: Manifest, tensor: Tensor, shape: tuple[int, ...], sizes: dict[str, int]) -> None:

@@ -95,6 +95,16 @@ class Program(ABC):
         self.execute(sized)
         return self._read_outputs(sized)
 
+    def time_run(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> float:
+        """Milliseconds for one run, host to host."""
+        start = time.perf_counter()
+        self.run(arrays, sizes)
+        return (time.perf_counter() - start) * 1e3
+
+    def time_steady(self, sizes: Mapping[str, int]) -> float:
+        """Milliseconds for all the steps, without transfers."""
+        return min(sum(self.time_kernels(sizes)) for _ in range(3))
+
     def time_transfers(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> tuple[float, float]:
         """Milliseconds to copy the inputs in, and to read the outputs back, each as a trip of its own."""
         sized = self.sized(sizes)

@@ -41,7 +41,9 @@ class Session:
         self.manifest, self.target, self.plan = bundle.manifest, self.adapter.target, bundle.plan(self.adapter.target)
         if bounds_checks is not None:
             self.plan = dataclasses.replace(self.plan, bounds_checks=bounds_checks)
-        runtime = import_module(f"gpuconv.runtime.{self.target}.program")
+        runtime = import_module(
+            f"gpuconv.runtime.{'browser' if self.adapter.kind == 'chromium' else self.target}.program"
+        )
         self._program: Program | None = runtime.PROGRAM(bundle, self.plan, self.adapter, progress)
         self._lock = threading.Lock()
 

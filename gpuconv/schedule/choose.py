@@ -20,6 +20,8 @@ _MAX_SERIAL = 1 << 14  # some drivers silently stop a shader after 65,535 loop i
 
 def signature(node: Node, destination: Destination) -> str:
     """What a measured choice depends on. Kernels of any model that agree in this share their choice."""
+    if isinstance(node, MatMul) and node.origin:
+        return node.origin
     shapes = (
         " ".join(str(dim) if isinstance(dim, int) else f"{ix.low(dim)}..{ix.high(dim)}" for dim in o.shape)
         for o in node.operands
@@ -49,7 +51,7 @@ def product_parts(node: MatMul, destination: Destination) -> int:
     if destination.texels:
         return -(-ix.high(node.depth) // _MAX_SERIAL)
     measured = destination.tuning.get(signature(node, destination))
-    return measured.parts if measured else choose_gemm(node, destination, may_split=True)[1]
+    return measured.parts if measured else choose_gemm(node, destination, may_split=True).parts
 
 
 def reduction_parts(outputs: int, length: int, destination: Destination) -> int:
@@ -95,7 +97,7 @@ def possible_tiles(node: Node, destination: Destination) -> list[Tile]:
 def _modelled_tile(node: Node, destination: Destination) -> Tile:
     limits = destination.limits
     if isinstance(node, MatMul):
-        return choose_gemm(node, destination)[0]
+        return choose_gemm(node, destination).tile
     if isinstance(node, Attention):
         return attention_tiles(node, limits)[0]
     threads = power_of_two_below(min(limits.max_workgroup_invocations, limits.max_workgroup_bytes // 16, 256))

@@ -17,44 +17,58 @@ from gpuconv.ir.shape import axes
 from gpuconv.options import Destination
 from gpuconv.schedule.gemm_cost import Problem, TileTable, predict
 from gpuconv.schedule.sizes import sample
-from gpuconv.schedule.tiles import GemmTile
+from gpuconv.schedule.tiles import Choice, GemmTile
 from gpuconv.target import Limits
 
 _SHARES = (1 / 8, 1 / 2, 1)  # of symbolic sizes, at which one tile must do well
 _PARTS = (2, 3, 4, 6, 8, 9, 12, 16, 18, 32, 64, 128, 256)
 _MIN_PART_DEPTH = 64
+_MAX_PARTIAL_SUMS = 1 << 22
+_RANKED = 128
 _MAX_STEPS = 1 << 13  # some drivers stop a shader after 65,535 loop iterations
 _MAX_STEP_MULTIPLIES = 1024  # longer steps gain nothing, and compile slowly
 _CODE_US = 3e-4  # for each unrolled multiplication: among near equals, the shorter kernel compiles sooner
 _SUM_US, _SUM_BYTES_PER_US = 2.4, 3e6  # the dispatch that adds up the parts
 
 
-def choose_gemm(node: MatMul, destination: Destination, *, may_split: bool = False) -> tuple[GemmTile, int]:
-    """The tile, and the number of parts to split K into."""
+def choose_gemm(node: MatMul, destination: Destination, *, may_split: bool = False) -> Choice:
+    return _ranked(*_question(node, destination, may_split))[0]
+
+
+def ranked_gemms(node: MatMul, destination: Destination) -> list[Choice]:
+    """The most promising choices, best first."""
+    return list(_ranked(*_question(node, destination, True)))
+
+
+def _question(node: MatMul, destination: Destination, may_split: bool) -> tuple[tuple[Problem, ...], Limits, bool, int]:
     a = node.operands[0]
     g, m, _ = axes(a.shape)
     vector = a.at([g, m, Var("k", ix.ceil_div(node.depth, 4)).index * 4 + LANE])
     windows, gathered = isinstance(a.body, Choose), node.depth % 4 != 0 or not reads_whole_vectors(vector)
     sizes = ([sample(size, share) for size in (*node.shape, node.depth)] for share in _SHARES)
-    problems = (Problem(count, m, n, k, windows, gathered) for count, m, n, k in sizes)
+    problems = dict.fromkeys(Problem(count, m, n, k, windows, gathered) for count, m, n, k in sizes)
     room = destination.piece_bytes() // (4 * max(ix.high(ix.product(node.shape)), 1)) if may_split else 1
-    return _cheapest(
-        tuple(dict.fromkeys(problems)), destination.limits, destination.bounds_checks, min(room, _PARTS[-1])
+    return tuple(problems), destination.limits, destination.bounds_checks, min(room, _PARTS[-1])
+
+
+@lru_cache(maxsize=1024)
+def _ranked(problems: tuple[Problem, ...], limits: Limits, checked: bool, most_parts: int) -> tuple[Choice, ...]:
+    table, largest = candidates(limits, checked), problems[-1]
+    depth, outputs = largest.k, largest.count * largest.m * largest.n
+    long = depth > _MAX_STEPS * 8
+    useful = (
+        n
+        for n in _PARTS
+        if n <= most_parts and depth >= n * _MIN_PART_DEPTH and (long or n * outputs <= _MAX_PARTIAL_SUMS)
     )
-
-
-@lru_cache(maxsize=4096)
-def _cheapest(problems: tuple[Problem, ...], limits: Limits, checked: bool, most_parts: int) -> tuple[GemmTile, int]:
-    table, depth = candidates(limits, checked), problems[-1].k
-    options = [
-        1,
-        *(n for n in _PARTS if n <= most_parts and depth >= n * _MIN_PART_DEPTH and (depth % (4 * n) == 0 or n > 18)),
-    ]
+    options = [1, *(n for n in useful if depth % (4 * n) == 0 or n > 18)]
     times = np.array([[_split_time(problem, parts, table) for parts in options] for problem in problems])
     regret = (times / times.min(axis=(1, 2), keepdims=True)).sum(axis=0)
-    regret[np.outer(depth / np.array(options), 1 / table.depth) > _MAX_STEPS] *= 1e6
-    split, tile = np.unravel_index(np.round(regret, 6).argmin(), regret.shape)  # rounded, so that all machines agree
-    return table.tiles[tile], options[split]
+    regret[np.outer(depth / np.array(options), 1 / table.depth) > _MAX_STEPS] = np.inf
+    order = np.argsort(np.round(regret, 6), axis=None, kind="stable")[:_RANKED]  # rounded, so that all machines agree
+    return tuple(
+        Choice(table.tiles[tile], options[split]) for split, tile in zip(*np.unravel_index(order, regret.shape))
+    )
 
 
 def _split_time(problem: Problem, parts: int, table: TileTable) -> np.ndarray:

@@ -14,7 +14,7 @@ from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Map, MatMul, Node, Operand, Reduce, neutral
 from gpuconv.ir.shape import max_elements, unflatten
 from gpuconv.options import Destination
-from gpuconv.schedule.choose import product_parts, reduction_parts
+from gpuconv.schedule.choose import product_parts, reduction_parts, signature
 
 _MAX_UNROLLED_PARTS = 18
 
@@ -26,7 +26,11 @@ class Stager:
     def split_long_sums(self, node: Node, uses: Uses) -> Node | None:
         if isinstance(node, MatMul):
             parts = product_parts(node, self.destination)
-            return split_product(node, parts) if parts > 1 else None
+            return (
+                split_product(dataclasses.replace(node, origin=signature(node, self.destination)), parts)
+                if parts > 1
+                else None
+            )
         if isinstance(node, Reduce):
             return self._split_reduce(node)
         return None

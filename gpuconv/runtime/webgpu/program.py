@@ -125,8 +125,14 @@ class WebGpuProgram(Program):
 
     def time_kernels(self, sizes: Mapping[str, int]) -> list[float]:
         with device_errors("timing kernels"):
-            times = time_passes(self.gpu.device, [[dispatch] for dispatch in self.sized(sizes).commands.dispatches])
-        return times
+            return time_passes(self.gpu.device, [[dispatch] for dispatch in self.sized(sizes).commands.dispatches])
+
+    def time_steady(self, sizes: Mapping[str, int]) -> float:
+        """Several runs in one pass, so that the gaps between dispatches count as they do in a model."""
+        dispatches = self.sized(sizes).commands.dispatches
+        with device_errors("timing kernels"):
+            repeats = int(np.clip(1 / max(time_passes(self.gpu.device, [dispatches])[0], 1e-3), 1, 16))
+            return min(time_passes(self.gpu.device, [dispatches * repeats] * 3)) / repeats
 
 
 def _release(link: Link, buffers: list[Any]) -> None:

@@ -1,0 +1,56 @@
+"""`gpuconv tune`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpuconv.cli.job import Job
+from gpuconv.cli.options import PATH, adapter_option, convert_options
+from gpuconv.cli.output import progress_bar, write_file
+from gpuconv.errors import UsageError
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@click.option(
+    "-o", "--out", "path", type=PATH, default="tuning.json", show_default=True, help="The file to write, or to add to."
+)
+@click.option(
+    "--budget", type=click.FloatRange(min=0), default=60, show_default=True, metavar="SECONDS", help="When to stop."
+)
+@adapter_option
+@convert_options
+@click.pass_obj
+def tune(job: Job, model: Path, path: Path, budget: float, adapter: str | None, **options: Any) -> None:
+    """Measure tiles for a model's WebGPU kernels, for `convert --tuning`.
+
+    Give it the shapes and limits that you will give `convert`. Running it again goes on where it stopped,
+    and kernels that another model shares are not measured twice.
+    """
+    from gpuconv.profile import tuning
+    from gpuconv.runtime.adapters import find_adapter
+    from gpuconv.schedule.tuning import Tuning, read_tuning
+
+    if set(options["targets"]) - {"webgpu"}:
+        raise UsageError("only webgpu has tiles to tune; drop --target")
+    device = find_adapter(adapter, "webgpu")
+    measured = read_tuning(path) if path.exists() else Tuning(device.name)
+    if measured.adapter != device.name:
+        raise UsageError(
+            f"{path} was measured on {measured.adapter}, and this is {device.name}; give another file with -o"
+        )
+    [destination] = job.destinations({**options, "targets": ["webgpu"]})
+    graph = job.read(model, options).graph
+    with progress_bar() as progress:
+        before, after = tuning.tune(
+            graph, destination, device, measured, budget, lambda: write_file(path, measured.encode()), progress
+        )
+    write_file(path, measured.encode())
+    trials = [us for entries in measured.trials.values() for us in entries.values()]
+    click.echo(
+        f"wrote {path}: {len(trials)} trials of {len(measured.trials)} kernels, {trials.count(None)} rejected as wrong"
+    )
+    click.echo(
+        f"on their own, this model's measured kernels take {before / 1e3:.3f} ms untuned and {after / 1e3:.3f} ms tuned"
+    )

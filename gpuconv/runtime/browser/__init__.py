@@ -1,0 +1,1 @@
+"""Bundles in a browser: the server behind `gpuconv serve`, and the chromium adapter."""

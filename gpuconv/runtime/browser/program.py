@@ -1,0 +1,91 @@
+"""Runs a bundle in a browser with its own JS runtime, so that what is measured is what ships."""
+
+import base64
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuconv.bundle import Bundle
+from gpuconv.bundle.manifest import Plan
+from gpuconv.errors import DeviceError, InputError
+from gpuconv.progress import Progress
+from gpuconv.runtime.adapters import Adapter
+from gpuconv.runtime.browser.server import Server
+from gpuconv.runtime.program import check_guards
+
+_CALL = "async ([name, argument]) => (await import('./harness.js'))[name](argument)"
+
+
+class BrowserProgram:
+    timer = "the page's clock"
+
+    def __init__(self, bundle: Bundle, plan: Plan, adapter: Adapter, progress: Progress) -> None:
+        self.manifest, self.plan, self.chromium = bundle.manifest, plan, adapter.handle
+        progress("loading in the browser", 0, None)
+        page = {"index.html": b"<!doctype html>", "harness.js": Path(__file__).with_name("harness.js").read_bytes()}
+        self._server = Server({**bundle.files(), **page})
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        self._page = self.chromium.call(self.chromium.browser.new_page)
+        self._fed: list[Any] = []
+        try:
+            self.chromium.call(lambda: self._page.goto(self._server.url))
+            self.seconds: dict[str, float] = self._call("open", plan.target)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self.chromium.call(self._page.close)
+        self._server.shutdown()
+        self._server.server_close()
+
+    def _call(self, name: str, argument: Any = None) -> Any:
+        try:
+            return self.chromium.call(lambda: self._page.evaluate(_CALL, [name, argument]))
+        except self.chromium.error as error:
+            message = str(error).splitlines()[0].rpartition("gpuconv: ")[2]
+            raise (InputError if message in self.plan.messages else DeviceError)(message) from None
+
+    def _feed(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> None:
+        check_guards(self.plan, sizes)
+        tensors = []
+        for tensor, array in zip(self.manifest.inputs, arrays):
+            dtype = _in_page(tensor.dtype)
+            kind = f"{'Big' * (dtype.itemsize == 8 and dtype.kind != 'f')}{dtype.name.capitalize()}Array"
+            tensors.append(
+                [tensor.name, kind, list(array.shape), base64.b64encode(array.astype(dtype).tobytes()).decode()]
+            )
+        if tensors != self._fed:
+            self._call("feed", tensors)
+            self._fed = tensors
+
+    def run(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
+        self._feed(arrays, sizes)
+        return {
+            tensor.name: np.frombuffer(base64.b64decode(text), _in_page(tensor.dtype))
+            .reshape(shape)
+            .astype(tensor.dtype)
+            for tensor, (shape, text) in zip(self.manifest.outputs, self._call("run"))
+        }
+
+    def time_run(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> float:
+        self._feed(arrays, sizes)
+        return self._call("timeRun")
+
+    def time_kernels(self, sizes: Mapping[str, int]) -> list[float]:
+        return self._call("timeParts")["steps"]
+
+    def time_transfers(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> tuple[float, float]:
+        self._feed(arrays, sizes)
+        parts = self._call("timeParts")
+        return parts["upload"], parts["download"]
+
+
+def _in_page(dtype: str) -> np.dtype[Any]:
+    return np.dtype({"bool": "uint8", "float16": "float32"}.get(dtype, dtype))
+
+
+PROGRAM = BrowserProgram
