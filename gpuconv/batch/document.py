@@ -68,6 +68,8 @@ class Document:
         fix = "check the indentation, brackets and quotes"
         if "\t" in line:
             fix = "use spaces, not tabs"
+        elif line.startswith("```"):
+            fix = "remove the ``` lines around the config"
         elif re.search(r"[:-]\s+\*[*./]", line):
             fix = "put quotes around a pattern that starts with *"
         return ConfigError(f"{self.path}, line {number + 1}: {error.problem}; {fix}")

@@ -157,6 +157,25 @@ def test_the_nodes_named_for_float32_make_float16_pass(tmp_path, scale, offset, 
     assert verify(*arguments, *shlex.split(report["keep_fp32"]["option"]))["error"] == report["keep_fp32"]["error"]
 
 
+def test_weights_in_a_linked_file_go_into_the_minimal_model(net, monkeypatch):
+    onnx.save(onnx.load(net), net, save_as_external_data=True, location="w.bin", size_threshold=0)
+    Path("w.bin").rename("blob")
+    Path("w.bin").symlink_to("blob")
+    plant_fault(monkeypatch, lambda sources: "second" in sources)
+    assert verify(net, "--target", "webgpu")["reproduction"]["confirmed"]
+    assert [weight.name for weight in onnx.load("net.repro/model.onnx").graph.initializer] == ["v"]
+
+
+def test_a_mismatch_is_reported_even_if_the_search_fails(net, monkeypatch):
+    def refuse(*_):
+        raise gpuconv.LimitError("it does not fit")
+
+    plant_fault(monkeypatch, lambda sources: "second" in sources)
+    monkeypatch.setattr("gpuconv.profile.verify.subject.compile_model", refuse)
+    report = verify(net, "--target", "webgpu")
+    assert finding(report) == ("unknown", None) and "it does not fit" in report["finding"]["explanation"]
+
+
 def test_every_target_of_a_conversion_is_checked(net, capsys):
     assert main(["convert", str(net), "--target=webgl", "--target=wasm", "verify", "--json=-"]) == 0
     assert [report["target"] for report in json.loads(capsys.readouterr().out)["verifications"]] == ["webgl", "wasm"]

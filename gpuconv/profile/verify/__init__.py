@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuconv.bundle import Bundle
-from gpuconv.errors import InputError, choices
+from gpuconv.errors import Error, InputError, choices
 from gpuconv.options import Destination, Interface
 from gpuconv.profile.measure import describe_adapter
 from gpuconv.profile.samples import Arrays, chosen_sizes, first_run
@@ -85,8 +85,11 @@ def verify(
     }
     if report["passed"]:
         return report, {}
-    oracle = oracle or choose_reference(subject, reference)
-    diagnosis, files = _diagnose(subject, bundle, outputs, oracle, tolerance, progress)
+    try:
+        oracle = oracle or choose_reference(subject, reference)
+        diagnosis, files = _diagnose(subject, bundle, outputs, oracle, tolerance, progress)
+    except Error as error:  # the mismatch stands, even if the model does not fit with every tensor in view
+        diagnosis, files = {"finding": _finding("unknown", f"The search for it stopped: {error}")}, {}
     return report | diagnosis, files
 
 

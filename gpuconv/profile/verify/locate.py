@@ -16,7 +16,7 @@ import numpy as np
 from gpuconv.bundle import Bundle
 from gpuconv.errors import InputError
 from gpuconv.profile.samples import Arrays
-from gpuconv.profile.verify.difference import error, spell_error, worst_error
+from gpuconv.profile.verify.difference import error, spell_error
 from gpuconv.profile.verify.references import Reference, RefusalError
 from gpuconv.profile.verify.subject import Subject
 from gpuconv.profile.verify.tensors import Tensor, Tensors
@@ -69,9 +69,11 @@ class Search:
             return self._narrow(finding)
         # Outputs are stored in float32, so looking hides what float16 does to intermediates. It is simulated.
         trials = [values, self._simulate_halves(values)] if self.subject.is_half else [values]
-        if all(self._is_healed(trial, mismatch) for trial in trials):
+        drifts = {end: max(error(trial[end.name], self.truth[end.name]) for trial in trials) for end in self.ends}
+        # A small output may come right by luck, so the mismatch must dwarf the error of every tensor.
+        if mismatch > max(self.precision.floor, _MARGIN * max(drifts.values())):
             return self._fusion_fault(values, mismatch)
-        return self._misread() or self._drift(trials)
+        return self._misread() or self._drift(drifts)
 
     @cached_property
     def truth(self) -> Arrays:
@@ -142,9 +144,6 @@ class Search:
         text = f"{finding.explanation} The nodes up to {finding.tensor.source!r} are right apart, and wrong when fused."
         return Finding("fault", inside[0], text, finding.values)
 
-    def _is_healed(self, values: Arrays, mismatch: float) -> bool:
-        return worst_error(values, self.reference.outputs) < mismatch / _MARGIN
-
     def _fusion_fault(self, values: Arrays, mismatch: float) -> Finding:
         """Looking changed the faulty kernel. Find the first tensor whose being an output does that."""
 
@@ -173,8 +172,7 @@ class Search:
                 return Finding("import", tensor, text, self.truth)
         return None
 
-    def _drift(self, trials: Sequence[Arrays]) -> Finding:
-        drifts = {end: max(error(trial[end.name], self.truth[end.name]) for trial in trials) for end in self.ends}
+    def _drift(self, drifts: Mapping[Tensor, float]) -> Finding:
         beyond = (tensor for tensor in self.ends if drifts[tensor] > self.tolerance)
         tensor = next(beyond, max(drifts, key=drifts.__getitem__))
         text = (

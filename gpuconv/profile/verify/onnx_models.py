@@ -1,13 +1,13 @@
 """The tensors of an ONNX model by the node that makes each, and parts of a model as models of their own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
 
-from gpuconv.importers.onnx.order import names_read_by
-from gpuconv.importers.onnx.reader import read_model
+from gpuconv.importers.onnx.order import names_read_by, subgraphs
+from gpuconv.importers.onnx.reader import read_model, read_tensor
 
 
 def tensor_makers(path: Path, outputs: Sequence[str]) -> dict[str, tuple[str, str]]:
@@ -36,8 +36,18 @@ def extract(path: Path, inputs: Mapping[str, np.ndarray], outputs: Sequence[str]
     part = onnx.helper.make_model(
         graph, opset_imports=model.opset_import, functions=model.functions, ir_version=max(model.ir_version, 4)
     )
-    onnx.load_external_data_for_model(part, str(path.parent))
+    for tensor in _tensors(part.graph):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:  # onnx's own loader refuses the links of a model cache
+            tensor.CopyFrom(onnx.numpy_helper.from_array(read_tensor(tensor, path.parent), tensor.name))
     return part
+
+
+def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for node in graph.node:
+        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+        for inner in subgraphs(node):
+            yield from _tensors(inner)
 
 
 def declare(name: str, array: np.ndarray) -> onnx.ValueInfoProto:

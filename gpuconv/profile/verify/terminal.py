@@ -16,6 +16,7 @@ _CAUSES = {
     "rounding": "accumulated rounding",
     "expected": "the saved outputs",
     "bundle": "an altered bundle",
+    "unknown": "not found",
 }
 
 
