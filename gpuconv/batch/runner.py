@@ -22,6 +22,7 @@ Record = dict[str, Any]
 Announce = Callable[[str, str], None]  # a job's name, and the stage that it enters or the status that it ends with
 
 _TIMINGS = 3  # at most, while a gate on time is not met
+_GATED_SECONDS = 6  # long enough, on a shared machine, to hold some undisturbed runs
 _PROFILE_FILES = {"json": "profile.json", "html": "profile.html", "trace": "trace.json"}
 
 
@@ -159,6 +160,8 @@ class _Run:
     def _time(self) -> dict[str, bytes]:
         converted = [key.name for key in self.runner.keys.values() if "convert" in key.commands]
         options = self._options("profile", [name for name in converted if name not in ("adapter", "targets")])
+        if "max_regression" in self.job.gates and "seconds" not in self.job.settings:
+            options.append(f"--seconds={_GATED_SECONDS}")
         files = {key: self.folder / name for key, name in _PROFILE_FILES.items()}
         files["trace"].unlink(missing_ok=True)  # it is written last, so it shows that the command finished
         places = [f"--{key}={path}" for key, path in files.items()]

@@ -11,13 +11,15 @@ import numpy as np
 from rich.console import Console
 
 from gpuconv.errors import UsageError
-from gpuconv.profile.stats import resampled_medians
+from gpuconv.profile.stats import resample
 from gpuconv.profile.terminal import abridged, describe_run, facts, number, plain, table
 
 Report = Mapping[str, Any]
 
 _FORMATS = ("gpuconv-profile", "gpuconv-profiles", "gpuconv-batch")
 _ON_THE_PROCESSOR = ("software", "cpu")
+# Noise only adds time, often for seconds on end, so the fast end of the runs repeats far better than the median.
+_QUIET = 5
 # Two processes differ by a few percent in ways that no sample taken inside one of them shows.
 _LEAST_CHANGE, _LEAST_KERNEL_CHANGE = 0.05, 0.1
 _LEAST_KERNEL_SHARE = 0.01
@@ -104,6 +106,7 @@ def compare(before: Report, after: Report, limit: float | None = None) -> dict[s
     return {
         **total,
         "basis": basis,
+        "percentile": _QUIET,
         "regressed": limit is not None and total["verdict"] == "slower" and total["change"] > limit,
         "notes": notes,
         "kernels": _kernel_changes(before["kernels"], after["kernels"], scale),
@@ -116,12 +119,12 @@ def _device(report: Report) -> str:
 
 
 def _change(before: Sequence[float], after: Sequence[float], least: float, confidence: float) -> dict[str, Any]:
-    """The change in the median. It is real if it is at least `least`, and its interval leaves out zero."""
+    """The change in the quiet runs. It is real if it is at least `least`, and its interval leaves out zero."""
     if not len(before) or not len(after):
         raise ValueError("no samples")
     before, after = (np.maximum(samples, 1e-6).tolist() for samples in (before, after))  # coarse timers give 0
-    old, new = float(np.median(before)), float(np.median(after))
-    ratios = resampled_medians(after, seed=1) / resampled_medians(before)
+    old, new = float(np.percentile(before, _QUIET)), float(np.percentile(after, _QUIET))
+    ratios = resample(after, _QUIET, seed=1) / resample(before, _QUIET)
     low, high = (np.percentile(ratios, [50 - confidence / 2, 50 + confidence / 2]) - 1).tolist()
     change = new / old - 1
     if abs(change) <= least:
@@ -143,10 +146,6 @@ def _kernel_changes(before: Sequence[Report], after: Sequence[Report], scale: fl
             row = _change(old[key]["samples_ms"], [ms * scale for ms in kernel["samples_ms"]], _LEAST_KERNEL_CHANGE, 99)
             if abs(row["after_ms"] - row["before_ms"]) < least_ms:
                 row["verdict"] = "same"
-            # A kernel has few samples, and one disturbance can cover most of them. Its best run must move too.
-            best = min(kernel["samples_ms"]) * scale - min(old[key]["samples_ms"])
-            if row["verdict"] != "same" and best / (row["after_ms"] - row["before_ms"]) < 0.5:
-                row["verdict"] = "unsure"
         elif key in old:
             row = {"before_ms": kernel["ms"], "after_ms": None, "change": None, "verdict": "removed"}
         else:
@@ -181,7 +180,8 @@ def show_comparisons(report: Report, out: Console) -> None:
         verdict = verdicts.get(comparison["verdict"], comparison["verdict"])
         out.print(plain(comparison["name"]), style="bold")
         rows = [
-            (comparison["basis"], describe_change(comparison)),
+            ("compared", f"{comparison['basis']}, at its {comparison['percentile']}th percentile"),
+            ("change", describe_change(comparison)),
             ("verdict", verdict + (", by more than --max-regression" if comparison["regressed"] else "")),
         ]
         out.print(facts([*rows, *(("note", note) for note in comparison["notes"])]))

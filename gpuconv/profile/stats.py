@@ -18,7 +18,7 @@ def summarize(samples: Sequence[float]) -> dict[str, Any]:
         "p90": p90,
         "p99": p99,
         "runs": len(samples),
-        "ci95": np.percentile(resampled_medians(samples), [2.5, 97.5]).tolist(),
+        "ci95": np.percentile(resample(samples, 50), [2.5, 97.5]).tolist(),
         "samples": rounded(samples),
     }
 
@@ -27,8 +27,8 @@ def rounded(samples: Sequence[float]) -> list[float]:
     return [float(f"{sample:.5g}") for sample in samples]
 
 
-def resampled_medians(samples: Sequence[float], seed: int = 0) -> np.ndarray:
-    """The values that the median might take if the measurement were repeated.
+def resample(samples: Sequence[float], percentile: float, seed: int = 0) -> np.ndarray:
+    """The values that a percentile might take if the measurement were repeated.
 
     A disturbance slows many runs in a row, so runs are drawn in blocks. Drawn one by one, they would look
     independent, and the interval far too narrow.
@@ -37,7 +37,7 @@ def resampled_medians(samples: Sequence[float], seed: int = 0) -> np.ndarray:
     length = max(count // _BLOCKS, 1)
     starts = np.random.default_rng(seed).integers(0, count, (_RESAMPLES, count // length, 1))
     drawn = np.asarray(samples)[(starts + np.arange(length)).reshape(_RESAMPLES, -1) % count]
-    return np.median(drawn, axis=1)
+    return np.percentile(drawn, percentile, axis=1)
 
 
 def has_settled(samples: Sequence[float]) -> bool:

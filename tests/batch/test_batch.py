@@ -133,7 +133,7 @@ def test_a_planted_slowdown_fails_the_gate_and_an_unchanged_model_passes(tmp_pat
         nodes = " ".join(f"h{n + 1} = MatMul(h{n}, w)" for n in range(length))
         save_model(tmp_path / "m.onnx", f"(float[64, 64] h0) => (float[64, 64] h{length}) {{ {nodes} }}", w=(64, 64))
 
-    config = "{path: m.onnx, verify: false, roofline: false, seconds: 3, gates: {max_regression: 10%}}"
+    config = "{path: m.onnx, verify: false, roofline: false, gates: {max_regression: 10%}}"
     save_chain(10)
     batch(config, out="base")
     assert batch(config, "--baseline", "base")["m"]["status"] == "passed"

@@ -14,7 +14,7 @@ from tests.profile.helpers import save_network, timings
 
 SLOW = timings((7.8, 3.9, 1.3), seed=1)
 SAME = timings(seed=2)
-NOISY = {**SLOW, "latency_ms": {"median": 13.0, "samples": [8.0] * 45 + [13.0] * 55}}
+NOISY = {**SLOW, "latency_ms": {"median": 13.0, "samples": [8.0] * 4 + [13.0] * 96}}
 
 
 class Commands:

@@ -24,7 +24,7 @@ def test_a_real_change_within_the_limit_is_no_regression():
     assert compare(timings(SLOWER), timings(seed=1), 0.1)["verdict"] == "faster"
 
 
-@pytest.mark.parametrize("samples", [[13.0], [8.0] * 45 + [13.0] * 55])
+@pytest.mark.parametrize("samples", [[13.0], [8.0] * 4 + [13.0] * 96])
 def test_too_few_or_too_scattered_runs_prove_nothing(samples):
     after = timings(seed=1)
     after["latency_ms"]["samples"] = samples
