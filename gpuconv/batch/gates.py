@@ -97,9 +97,10 @@ def _regression(profile: Record, limit: float, baseline: Record | None) -> dict[
         return {**unmeasured, "status": "refused", "message": str(error)}
     verdict = _verdict("max_regression", change["change"], limit, not change["regressed"], describe_change(change))
     if change["verdict"] == "unsure" and change["change"] > limit:
-        verdict |= {"status": "unsure", "message": f"{describe_change(change)} may be noise; raise `seconds`"}
+        verdict |= {"status": "unsure", "message": f"{describe_change(change)} may be noise"}
     slower = [kernel for kernel in changed_kernels(change) if kernel["verdict"] in ("slower", "added")]
     if change["regressed"] and slower:
         verdict["message"] += f", most of all in {slower[0]['name']} ({abridged(slower[0]['sources'], 60)})"
-    verdict["message"] = "; ".join([verdict["message"], *change["notes"]])
+    basis = [] if change["basis"] == "latency" else [f"{change['basis']} is compared"]
+    verdict["message"] = "; ".join([verdict["message"], *change["notes"], *basis])
     return verdict

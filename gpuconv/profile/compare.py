@@ -98,18 +98,25 @@ def compare(before: Report, after: Report, limit: float | None = None) -> dict[s
     samples = [report["latency_ms"]["samples"] for report in (before, after)]
     cores = [report["processor"]["cores_used"] for report in (before, after)]
     # An adapter that is the processor halves its speed when another program takes one of two cores.
-    if after["adapter"]["kind"] in _ON_THE_PROCESSOR and 0 < min(cores) < 0.9 * max(cores):
+    is_uneven = after["adapter"]["kind"] in _ON_THE_PROCESSOR and 0 < min(cores) < 0.9 * max(cores)
+    if is_uneven:
+        notes.append(f"the runs had {cores[0]:.1f} and {cores[1]:.1f} cores, so the machine was probably busy")
+    if is_uneven and after["adapter"]["kind"] == "software":
         basis, scale = "processor time", cores[1] / cores[0]
         samples = [report["processor"]["samples_ms"] for report in (before, after)]
-        notes.append(f"the runs had {cores[0]:.1f} and {cores[1]:.1f} cores, so processor time is compared")
     total = _change(samples[0], samples[1], _LEAST_CHANGE if limit is None else min(limit, _LEAST_CHANGE), 95)
+    kernels = _kernel_changes(before["kernels"], after["kernels"], scale)
+    if is_uneven and basis == "latency":  # WASM's threads spin while they wait, so its processor time is no better
+        explained = "slower" if cores[1] < cores[0] else "faster"
+        for row in total, *kernels:
+            row["verdict"] = "unsure" if row["verdict"] == explained else row["verdict"]
     return {
         **total,
         "basis": basis,
         "percentile": _QUIET,
         "regressed": limit is not None and total["verdict"] == "slower" and total["change"] > limit,
         "notes": notes,
-        "kernels": _kernel_changes(before["kernels"], after["kernels"], scale),
+        "kernels": kernels,
     }
 
 
@@ -175,7 +182,7 @@ def describe_change(comparison: Report) -> str:
 
 
 def show_comparisons(report: Report, out: Console) -> None:
-    verdicts = {"same": "no real change", "unsure": "too noisy to tell; measure for longer with --seconds"}
+    verdicts = {"same": "no real change", "unsure": "too noisy to tell; measure for longer, or on a quieter machine"}
     for comparison in report["comparisons"]:
         verdict = verdicts.get(comparison["verdict"], comparison["verdict"])
         out.print(plain(comparison["name"]), style="bold")

@@ -46,6 +46,12 @@ def test_losing_a_core_to_another_program_neither_fakes_nor_hides_a_slowdown():
     assert compare(timings(kind="software", cores=1), timings(SLOWER, kind="software", seed=1), 0.1)["regressed"]
 
 
+def test_a_busy_machine_leaves_wasm_unsure_unless_it_favours_the_slower_run():
+    busy = compare(timings(kind="cpu"), timings(kind="cpu", cores=1, seed=1), 0.1)
+    assert (busy["verdict"], busy["regressed"], changed_kernels(busy)) == ("unsure", False, [])
+    assert compare(timings(kind="cpu", cores=1.7), timings((12, 6, 2), kind="cpu", seed=1), 0.1)["regressed"]
+
+
 def test_different_adapters_are_refused():
     with pytest.raises(IncomparableError, match="Other"):
         compare(timings(), timings(adapter="Other"))
