@@ -33,6 +33,7 @@ class Key:
     words: tuple[str, ...] = ()  # values with a meaning of their own, in any letter case
     only_words: bool = False
     path: str = "never"  # or always, or maybe: if such a file exists
+    commas: bool = False  # its one value has parts, as in R,G,B, and so may be written as a list
     number: str | None = None  # integer or number, as JSON Schema has it
     check: Callable[[str], object] = field(default=str, compare=False)  # raises UsageError
 
@@ -67,6 +68,8 @@ def read_value(document: Document, key: Key, node: Node) -> Any:
         return _read_pairs(document, key, node)
     if key.form == "many":
         return list(dict.fromkeys(text for item in items(node) for text in _read_several(document, key, item)))
+    if key.commas:
+        return ",".join(document.text(item, f"an item of {key.name}") for item in items(node))
     if isinstance(node, SequenceNode) and len(node.value) > 1 and key.words:
         raise document.error(node, f"{key.name} takes one value; to try several, put it under `matrix:`")
     return _read_one(document, key, document.text(node, key.name), node)

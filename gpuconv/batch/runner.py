@@ -14,9 +14,10 @@ from gpuconv.batch.config import DEFAULT_TIMEOUT, DESTINATIONS, Job
 from gpuconv.batch.gates import GATES, is_failure, judge
 from gpuconv.batch.keys import Keys
 from gpuconv.batch.processes import Processes, StageError
-from gpuconv.bundle import load
+from gpuconv.bundle import Bundle, load
 from gpuconv.bundle.store import write_whole
 from gpuconv.errors import Error
+from gpuconv.target import TARGETS
 
 Record = dict[str, Any]
 Announce = Callable[[str, str], None]  # a job's name, and the stage that it enters or the status that it ends with
@@ -126,8 +127,7 @@ class _Run:
         if place:
             shutil.copytree(place, own, ignore=shutil.ignore_patterns(".*"))
         bundle = load(own)
-        notes = bundle.manifest.blobs[bundle.plan().notes]  # only `inspect` reads them
-        self.record["download_bytes"] = sum(file.stat().st_size for file in own.iterdir()) - notes.bytes
+        self.record["download_bytes"] = _download_bytes(bundle)
         self.record["memory_bytes"] = sum(pool.bytes for pool in bundle.plan().pools)
         if "out" in job.settings:
             bundle.save(job.settings["out"])
@@ -174,3 +174,12 @@ class _Run:
         # One noisy timing must not excuse a clear slowdown, so being unsure ranks below failing.
         unmet = sum({"failed": 1, "unsure": 2}.get(verdict["status"], 0) for verdict in verdicts)
         return unmet, profile["latency_ms"]["median"]
+
+
+def _download_bytes(bundle: Bundle) -> int:
+    """A page loads no notes, no type declarations, no other target's script, and only one WASM module."""
+    plan, blobs = bundle.plan(), bundle.manifest.blobs
+    unused = {blobs[plan.notes].file, *(f"gpuconv-{target}.js" for target in TARGETS if target != plan.target)}
+    if plan.module and plan.module.relaxed != plan.module.plain:
+        unused.add(min(blobs[plan.module.relaxed], blobs[plan.module.plain], key=lambda blob: blob.bytes).file)
+    return sum(len(data) for name, data in bundle.files().items() if name not in unused and not name.endswith(".ts"))

@@ -50,7 +50,7 @@ def _value(key: Key, keys: Keys) -> Schema:
         one = {"anyOf": [{"enum": list(key.words)}, other]}
     if (twin := keys.get(key.name.removesuffix("s"))) and twin.form == "pairs":
         one = {"anyOf": [one, {"type": "object"}]}
-    return _one_or_list(one) if key.form == "many" else one
+    return _one_or_list(one) if key.form == "many" or key.commas else one
 
 
 def _described(text: str, value: Schema) -> Schema:

@@ -68,6 +68,7 @@ def _key(flag: str, users: dict[str, click.Option]) -> "Key":
         words=words,
         only_words=len(words) == len(kinds),
         path="always" if is_path and not words else "maybe" if "FILE" in metavar else "never",
+        commas="," in metavar,
         number={"integer": "integer", "float": "number"}.get(option.type.name.split()[0]),
         check=partial(_check, word, option),
     )

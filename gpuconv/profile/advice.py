@@ -14,7 +14,9 @@ Kernel = Mapping[str, Any]
 
 def advise(report: Mapping[str, Any]) -> list[dict[str, Any]]:
     run = max(report["latency_ms"]["median"], sum(kernel["ms"] for kernel in report["kernels"]))
-    found = sorted([*_on_the_host(report), *_in_kernels(report["kernels"])], key=lambda item: -item[0])
+    found = sorted(
+        [*_on_the_host(report), *_in_kernels(report["kernels"], report["target"])], key=lambda item: -item[0]
+    )
     advice: list[dict[str, Any]] = [
         {"saves_ms": ms, "text": text} for ms, text in found[:_SHOWN] if ms >= _WORTH_SAYING * run
     ]
@@ -39,7 +41,7 @@ def _on_the_host(report: Mapping[str, Any]) -> Iterator[tuple[float, str]]:
         yield outside, f"{spent}, mostly in reading back. Reduce the outputs in the model, or pick some with --output."
 
 
-def _in_kernels(kernels: Sequence[Kernel]) -> Iterator[tuple[float, str]]:
+def _in_kernels(kernels: Sequence[Kernel], target: str) -> Iterator[tuple[float, str]]:
     tiny = [kernel for kernel in kernels if kernel.get("bound") == "launch"]
     if len(tiny) > 1:
         yield (
@@ -60,16 +62,17 @@ def _in_kernels(kernels: Sequence[Kernel]) -> Iterator[tuple[float, str]]:
             groups.setdefault((kernel["name"].rpartition("_")[0], kernel["bound"]), []).append(kernel)
     for (kind, bound), group in groups.items():
         if ms := _total(group):
-            yield _against_the_roof(group, kind, bound, ms)
+            yield _against_the_roof(group, kind, bound, ms, target)
 
 
-def _against_the_roof(group: Sequence[Kernel], kind: str, bound: str, ms: float) -> tuple[float, str]:
+def _against_the_roof(group: Sequence[Kernel], kind: str, bound: str, ms: float, target: str) -> tuple[float, str]:
     roof = sum(min(kernel["roof_ms"], kernel["ms"]) for kernel in group)
     finding = f"{_subject(group)} spent {number(ms)} ms, at {roof / ms:.0%} of the {bound} ceiling."
-    if roof < ms / 2 and kind == "matmul":
+    if roof < ms / 2 and kind == "matmul" and target == "webgpu":
         return ms - roof, f"{finding} Other tiles may suit these sizes better: try `gpuconv tune`."
     if bound == "memory":
-        return ms / 2, f"{finding} Fewer bytes would help most: --precision fp16, or a smaller input."
+        how = "--precision fp16, or a smaller input" if target == "webgpu" else "a smaller input, or fewer channels"
+        return ms / 2, f"{finding} Fewer bytes would help most: {how}."
     return max(ms - roof, ms / 4), f"{finding} Less arithmetic would help most: a smaller input, or fewer channels."
 
 

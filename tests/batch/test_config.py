@@ -135,6 +135,11 @@ def test_values_that_yaml_would_guess_at_stay_as_typed(read):
     assert job.settings == {"shapes": {"on": "0x3", "no": "[]"}, "dims": {"N": "32..96:32"}, "outputs": ["007", "No"]}
 
 
+def test_a_value_with_commas_may_be_a_list(read):
+    [job] = read("path: m.onnx\nimage_mean: [1, 2, 3]\nimage_scale: 1/255")
+    assert job.settings == {"image_mean": "1,2,3", "image_scale": "1/255"}
+
+
 def test_a_model_merges_its_mappings_with_the_defaults(read):
     [job] = read(
         "defaults: {favor: memory, gates: {max_error: 1, max_memory: 2}, limits: {max_workgroups: 9}}\n"

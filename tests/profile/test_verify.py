@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 import gpuconv
 from gpuconv.bundle.store import describe_blob
@@ -174,6 +175,16 @@ def test_a_mismatch_is_reported_even_if_the_search_fails(net, monkeypatch):
     monkeypatch.setattr("gpuconv.profile.verify.subject.compile_model", refuse)
     report = verify(net, "--target", "webgpu")
     assert finding(report) == ("unknown", None) and "it does not fit" in report["finding"]["explanation"]
+
+
+def test_the_runtime_is_given_a_picture_input_as_the_bundle_prepares_it(tmp_path, monkeypatch, random):
+    text = "(float[1, 3, 4, 4] x) => (float[1, 3, 4, 4] y) { [squash] a = Tanh(x) [soft] y = Softmax(a) }"
+    Image.fromarray(random.integers(0, 255, (6, 10, 3), np.uint8)).save("in.png")
+    arguments = save_model(tmp_path / "m.onnx", text), "--image-input=x", "--input=x=in.png", "--target=webgpu"
+    assert verify(*arguments, "--reference=runtime")["passed"]
+    plant_fault(monkeypatch, lambda sources: "soft" in sources)
+    report = verify(*arguments)
+    assert finding(report) == ("fault", "soft") and report["reproduction"]["confirmed"]
 
 
 def test_every_target_of_a_conversion_is_checked(net, capsys):

@@ -20,6 +20,7 @@ from gpuconv.profile.verify.reproduce import reproduce
 from gpuconv.profile.verify.subject import Subject, compile_model
 from gpuconv.progress import Progress, quiet
 from gpuconv.runtime.adapters import Adapter
+from gpuconv.runtime.feed import check_inputs
 from gpuconv.runtime.session import Session
 
 REPORT_VERSION = 1
@@ -53,7 +54,8 @@ def verify(
             if not destination.half:
                 raise
             feed, outputs = _after_overflow(model, interface, destination, session.adapter, sizes, given)
-    feed = {tensor.name: np.asarray(feed[tensor.name], tensor.dtype) for tensor in bundle.manifest.inputs}
+    arrays, _ = check_inputs(bundle.manifest, feed)  # packs pictures, as the graph takes them
+    feed = {tensor.name: np.asarray(array, tensor.dtype) for tensor, array in zip(bundle.manifest.inputs, arrays)}
     subject = Subject(model, interface, destination, session.adapter, feed, tuple(outputs))
     if tolerance is None:
         has_halves = subject.is_half or any(array.dtype == np.float16 for array in [*feed.values(), *outputs.values()])

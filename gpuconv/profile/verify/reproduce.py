@@ -82,6 +82,8 @@ def _attempt(search: Search, inputs: Arrays, expected: Arrays) -> Reproduction:
             output.CopyFrom(declare(output.name, expected[output.name]))
         _freeze(model, {name: inputs[name] for name in subject.interface.fix})
         files["model.onnx"] = model.SerializeToString()
+    else:
+        inputs = subject.feed
     bundle = compile_model(model, interface, subject.destination)
     inputs = {tensor.name: inputs[tensor.name] for tensor in bundle.manifest.inputs}
     error = subject.error(bundle, expected, inputs)

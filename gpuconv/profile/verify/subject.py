@@ -68,10 +68,10 @@ class Subject:
 
     @cached_property
     def full_feed(self) -> Arrays:
-        """With the inputs that --fix made constants, in the types and shapes that the model declares."""
-        if not self.interface.fix:
+        """The inputs as the model declares them: with those that --fix made constants, and pictures prepared."""
+        if not (changed := (*self.interface.fix, *self.interface.images)):
             return self.feed
-        graph = import_model(self.path, dataclasses.replace(self.showing(()), outputs=tuple(self.interface.fix)))
+        graph = import_model(self.path, dataclasses.replace(self.showing(()), outputs=changed))
         return {**self.feed, **interpreter.run(graph, self.feed)}
 
 
