@@ -120,15 +120,17 @@ def promising(problem: Problem, table: TileTable, count: int, random: np.random.
 
 
 def sweep(problems: list[Problem], tiles: int, random: np.random.Generator, out: Path) -> None:
-    jobs = [
-        (problem, tile, LIMITS)
-        for problem in problems
-        for tile in promising(problem, candidates(LIMITS, False), tiles, random)
-    ]
-    rows = [
-        [dataclasses.astuple(problem), dataclasses.astuple(tile), round(us, 2)]
-        for (problem, tile, _), us in zip(jobs, measure(jobs))
-    ]
+    """Each shape without bounds checks under a desktop GPU's limits, and with them under a browser's."""
+    rows = []
+    for checked, limits in (False, LIMITS), (True, Limits()):
+        variants = [dataclasses.replace(problem, checked=checked) for problem in problems]
+        jobs = [
+            (p, tile, limits) for p in variants for tile in promising(p, candidates(limits, checked), tiles, random)
+        ]
+        rows += [
+            [dataclasses.astuple(p), dataclasses.astuple(tile), round(us, 2)]
+            for (p, tile, _), us in zip(jobs, measure(jobs, checked))
+        ]
     out.write_text(json.dumps(rows))
 
 

@@ -13,6 +13,7 @@ SYMBOLIC = {
     "ppocr4-det": {"shapes": {"x": "1,3,H,W"}, "dims": {"H": (32, 960, 32), "W": (32, 960, 32)}},
 }
 MODELS = ["minilm", "ppocr-cls", "ppocr4-det", "ppocr6-rec"]
+MEMORY_GOALS = [("webgpu", "speed", 1.3), ("webgpu", "memory", 1.05), ("webgl", "speed", 1.5)]
 TIGHT = {"webgpu": {"max_binding_bytes": "1MiB"}, "webgl": {"max_texture_size": 256}}
 
 
@@ -65,9 +66,7 @@ def test_matches_when_tensors_are_split(name, target):
 @pytest.mark.parametrize(
     "name", ["ppocr-cls", *(pytest.param(name, marks=pytest.mark.sweep) for name in MODELS if name != "ppocr-cls")]
 )
-@pytest.mark.parametrize(
-    ("target", "favor", "most"), [("webgpu", "speed", 1.3), ("webgpu", "memory", 1.05), ("webgl", "speed", 1.5)]
-)
+@pytest.mark.parametrize(("target", "favor", "most"), MEMORY_GOALS)
 def test_memory_is_near_its_lower_bound(name, target, favor, most):
     memory = gpuconv.convert(corpus.model_path(name), targets=[target], favor=favor, **fixed(name)).plan().memory
     assert memory.lower_bound_bytes <= memory.planned_bytes <= most * memory.lower_bound_bytes

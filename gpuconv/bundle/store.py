@@ -6,6 +6,7 @@ import re
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -93,13 +94,15 @@ def load(folder: str | os.PathLike[str]) -> Bundle:
             f"{folder} is not a bundle: it has no {MANIFEST}; make one with `gpuconv convert MODEL -o DIR`"
         )
     manifest = codec.decode(_read(folder / MANIFEST), str(folder / MANIFEST))
-    blobs = []
-    for blob in manifest.blobs:
-        data = _read(folder / blob.file) if _BLOB_NAME.fullmatch(blob.file) else b""
-        if hashlib.sha256(data).hexdigest() != blob.sha256:
-            raise BundleError(f"{folder / blob.file} is damaged; copy the bundle or convert the model again")
-        blobs.append(data)
-    return Bundle(manifest, blobs)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:  # reading and hashing both leave Python's lock free
+        return Bundle(manifest, list(pool.map(lambda blob: _read_blob(folder, blob), manifest.blobs)))
+
+
+def _read_blob(folder: Path, blob: Blob) -> bytes:
+    data = _read(folder / blob.file) if _BLOB_NAME.fullmatch(blob.file) else b""
+    if hashlib.sha256(data).hexdigest() != blob.sha256:
+        raise BundleError(f"{folder / blob.file} is damaged; copy the bundle or convert the model again")
+    return data
 
 
 def _read(path: Path) -> bytes:

@@ -85,7 +85,7 @@ def _log1p(x: Expr) -> Expr:
 
 def _tanh(x: Expr) -> Expr:
     grown = _expm1(_at_most(abs(x), 20) * 2)
-    return _with_sign(grown / (grown + 2), x)
+    return where(ops.isnan(x), x, _with_sign(grown / (grown + 2), x))
 
 
 def _half_exp(x: Expr) -> Expr:
@@ -139,6 +139,8 @@ def _power(a: Expr, b: Expr) -> Expr:
     whole = ops.equal(ops.floor(b), b)
     odd = whole & ~ops.equal(ops.floor(b * 0.5) * 2, b)
     size = where(ops.equal(abs(a), 1), 1, ops.exp(ops.log(abs(a)) * b))
+    limit = where(ops.equal(a, 0) ^ (b > 0), const(math.inf, FLOAT32), 0)  # log is unreliable at 0 and at infinity
+    size = where(ops.equal(a, 0) | ops.isinf(a), limit, size)
     signed = where(odd & (a.bitcast(INT32) < 0), -size, size)
     return where(ops.equal(b, 0), 1, where((a < 0) & ~whole & ~ops.isinf(a), math.nan, signed))
 

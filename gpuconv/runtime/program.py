@@ -1,10 +1,13 @@
 """What every target's runtime does alike: sizes, guards, and moving inputs and outputs piece by piece."""
 
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,8 @@ from gpuconv.bundle.manifest import Piece, Plan, Pool, evaluate
 from gpuconv.errors import InputError
 
 _SIZES_KEPT = 64
+_COPY_PART_BYTES = 1 << 21
+_COPY_THREADS = min(os.cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True)
@@ -148,7 +153,18 @@ def check_guards(plan: Plan, sizes: Mapping[str, int]) -> None:
 
 
 def copy_array(destination: np.ndarray, source: np.ndarray) -> None:
-    np.copyto(destination, source, casting="unsafe")
+    """One core fills mapped memory at a fraction of the bus's speed, so several share a large copy."""
+    parts = min(destination.nbytes // _COPY_PART_BYTES, _COPY_THREADS)
+    if parts < 2 or not source.flags.c_contiguous or not destination.flags.c_contiguous:
+        np.copyto(destination, source, casting="unsafe")
+        return
+    pieces = (np.array_split(array.reshape(-1), parts) for array in (destination, source))
+    list(_copiers().map(partial(np.copyto, casting="unsafe"), *pieces))
+
+
+@cache
+def _copiers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_COPY_THREADS, "gpuconv-copy")
 
 
 def weights_of(pool: Pool, bundle: Bundle) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Picks the algorithm and the tile for a node from its shape."""
 
+import math
+
 from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
 from gpuconv.ir.expr import Choose, walk
@@ -57,7 +59,7 @@ def product_parts(node: MatMul, destination: Destination) -> int:
 def reduction_parts(outputs: int, length: int, destination: Destination) -> int:
     """Enough partial sums to keep the device busy, as long as each still has a fair amount to do."""
     if destination.target == "wasm":
-        return -(-length // _MAX_SERIAL)  # for accuracy: a long running sum loses digits
+        return math.isqrt(length) // 4 if length > 512 else 1  # for accuracy: a long running sum loses digits
     team, least = (1, 128) if destination.texels else (16, 1024)
     busy = min(2 * _BUSY_THREADS // (outputs * team), length // least) if length > 2 * least else 1
     return max(busy, -(-length // _MAX_SERIAL))

@@ -31,6 +31,7 @@ class Problem:
     k: int
     windows: bool = False  # the left operand reads a convolution's windows, which takes more index arithmetic
     gathered: bool = False  # the left operand cannot be read four at a time
+    checked: bool = False  # the driver adds bounds checks
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,13 @@ def features(problem: Problem, t: TileTable) -> np.ndarray:
     sizes = np.log2([t.rows / 4, t.columns / 6.5, t.across / 8, t.down / 8, t.slices / 4, t.depth / t.slices / 8])
     filling = np.clip(np.log2(groups / UNITS), -2, 3) / 2
     steps = np.clip(np.log2(np.ceil(problem.k / t.depth)), 0, 6) / 2 - 1.5
-    flags = 2 * t.staged - 1, 2 * t.k_major, 2 * problem.windows * one, problem.k % t.depth != 0
+    flags = (
+        2 * t.staged - 1,
+        2 * t.k_major,
+        2 * problem.windows * one,
+        2 * problem.checked * one,
+        problem.k % t.depth != 0,
+    )
     return np.array([one, *sizes, filling, steps, *flags]).T
 
 

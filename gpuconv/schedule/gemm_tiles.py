@@ -40,20 +40,22 @@ def ranked_gemms(node: MatMul, destination: Destination) -> list[Choice]:
     return list(_ranked(*_question(node, destination, True)))
 
 
-def _question(node: MatMul, destination: Destination, may_split: bool) -> tuple[tuple[Problem, ...], Limits, bool, int]:
+def _question(node: MatMul, destination: Destination, may_split: bool) -> tuple[tuple[Problem, ...], Limits, int]:
     a = node.operands[0]
     g, m, _ = axes(a.shape)
     vector = a.at([g, m, Var("k", ix.ceil_div(node.depth, 4)).index * 4 + LANE])
     windows, gathered = isinstance(a.body, Choose), node.depth % 4 != 0 or not reads_whole_vectors(vector)
     sizes = ([sample(size, share) for size in (*node.shape, node.depth)] for share in _SHARES)
-    problems = dict.fromkeys(Problem(count, m, n, k, windows, gathered) for count, m, n, k in sizes)
+    problems = dict.fromkeys(
+        Problem(count, m, n, k, windows, gathered, destination.bounds_checks) for count, m, n, k in sizes
+    )
     room = destination.piece_bytes() // (4 * max(ix.high(ix.product(node.shape)), 1)) if may_split else 1
-    return tuple(problems), destination.limits, destination.bounds_checks, min(room, _PARTS[-1])
+    return tuple(problems), destination.limits, min(room, _PARTS[-1])
 
 
 @lru_cache(maxsize=1024)
-def _ranked(problems: tuple[Problem, ...], limits: Limits, checked: bool, most_parts: int) -> tuple[Choice, ...]:
-    table, largest = candidates(limits, checked), problems[-1]
+def _ranked(problems: tuple[Problem, ...], limits: Limits, most_parts: int) -> tuple[Choice, ...]:
+    table, largest = candidates(limits, problems[0].checked), problems[-1]
     depth, outputs = largest.k, largest.count * largest.m * largest.n
     long = depth > _MAX_STEPS * 8
     useful = (

@@ -55,24 +55,28 @@ def _concat_in_place(
         and _reads_in_order(part.node.operands[0].body.loads[0], part.node)
         for source, (_, part) in zip(sources, parts)
     ]
-    if movable.count(False) > 1 and Unit(node).bindings <= destination.max_bindings:
+    # Neighbours that must be copied share a kernel, as far as its bindings go.
+    groups: list[list[int]] = []
+    for number, moves in enumerate(movable):
+        if moves or not groups or movable[groups[-1][0]] or len(groups[-1]) == destination.max_bindings - 1:
+            groups.append([])
+        groups[-1].append(number)
+    copies = sum(not movable[group[0]] for group in groups)
+    if (copies > 1 or not any(movable)) and Unit(node).bindings <= destination.max_bindings:
         return None  # one kernel that copies them all is cheaper
+    bounds = [*(start for start, _ in parts), ix.high(node.shape[axis])]
     kernels = []
-    for (start, part), source, moves in zip(parts, sources, movable):
-        copy = part.node
-        if moves:
-            [kernel] = writers.pop(source)
+    for first, last in ((group[0], group[-1]) for group in groups):
+        copy = Unit(node).part(axis, bounds[first], bounds[last + 1]).node
+        if movable[first]:
+            [kernel] = writers.pop(sources[first])
             position = list(unflatten(kernel.offset, copy.shape))
         else:
             kernel = Kernel(copy, choose_tile(copy, destination), result_of(copy.dtype), 0, copy, ())
             position = list(axes(copy.shape))
-        position[axis] += start
-        sources_now = merge_sources(kernel.sources, node.sources)
-        kernels.append(
-            dataclasses.replace(
-                kernel, offset=flatten(position, node.shape), output=node, sources=sources_now, partial=True
-            )
-        )
+        position[axis] += bounds[first]
+        offset, names = flatten(position, node.shape), merge_sources(kernel.sources, node.sources)
+        kernels.append(dataclasses.replace(kernel, offset=offset, output=node, sources=names, partial=True))
     return kernels
 
 

@@ -50,9 +50,9 @@ class MemoryPlan:
         graph = schedule.graph
 
         self._place("inputs", list(graph.inputs))
-        [*_, word] = [None, *self._place("outputs", list(graph.outputs.values()), extra=[16] * status)]
+        last = self._place("outputs", list(graph.outputs.values()), extra=[16] * status)[-1]
         outputs = list(map(self._pieces, schedule.outputs))
-        word = outputs.pop()[0].view if graph.messages else word if status else None
+        word = outputs.pop()[0].view if graph.messages else last if status else None
         values = (
             self._place("sizes", [], extra=[aligned(4 * len(graph.symbols), 16)])[0]
             if sizes and graph.symbols

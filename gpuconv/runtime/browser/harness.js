@@ -1,4 +1,4 @@
-// What the chromium adapter calls in its page. Tensors cross as base64.
+// What the chromium adapter calls in its page.
 
 const runtime = "./gpuconv.js";
 /** @type {import("../js/gpuconv.js").Model} */
@@ -14,11 +14,11 @@ export async function open(target) {
   return { upload: downloaded / 1e3, compile: (performance.now() - start - downloaded) / 1e3 };
 }
 
-/** @param {[string, string, number[], string][]} tensors Each with its name, array type, shape and bytes. */
+/** @param {[string, string, number[], string][]} tensors Each with its name, array type, shape and file. */
 export async function feed(tensors) {
   inputs = {};
-  for (const [name, type, shape, text] of tensors) {
-    const bytes = await (await fetch(`data:;base64,${text}`)).arrayBuffer();
+  for (const [name, type, shape, file] of tensors) {
+    const bytes = await (await fetch(file)).arrayBuffer();
     inputs[name] = { shape, data: new /** @type {any} */ (globalThis)[type](bytes) };
   }
 }

@@ -26,10 +26,11 @@ class BrowserProgram:
         self.manifest, self.plan, self.chromium = bundle.manifest, plan, adapter.handle
         progress("loading in the browser", 0, None)
         page = {"index.html": b"<!doctype html>", "harness.js": Path(__file__).with_name("harness.js").read_bytes()}
-        self._server = Server({**bundle.files(), **page})
+        self._files = {**bundle.files(), **page}
+        self._server = Server(self._files)
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
         self._page = self.chromium.call(self.chromium.browser.new_page)
-        self._fed: list[Any] = []
+        self._timed: object = None
         try:
             self.chromium.call(lambda: self._page.goto(self._server.url))
             self.seconds: dict[str, float] = self._call("open", plan.target)
@@ -51,16 +52,14 @@ class BrowserProgram:
 
     def _feed(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> None:
         check_guards(self.plan, sizes)
+        self._timed = None
         tensors = []
-        for tensor, array in zip(self.manifest.inputs, arrays):
+        for number, (tensor, array) in enumerate(zip(self.manifest.inputs, arrays)):
             dtype = _in_page(tensor.dtype)
             kind = f"{'Big' * (dtype.itemsize == 8 and dtype.kind != 'f')}{dtype.name.capitalize()}Array"
-            tensors.append(
-                [tensor.name, kind, list(array.shape), base64.b64encode(array.astype(dtype).tobytes()).decode()]
-            )
-        if tensors != self._fed:
-            self._call("feed", tensors)
-            self._fed = tensors
+            self._files[f"input-{number}"] = array.astype(dtype).tobytes()
+            tensors.append([tensor.name, kind, list(array.shape), f"input-{number}"])
+        self._call("feed", tensors)
 
     def run(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
         self._feed(arrays, sizes)
@@ -72,7 +71,9 @@ class BrowserProgram:
         }
 
     def time_run(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> float:
-        self._feed(arrays, sizes)
+        if self._timed is not arrays:  # the profiler times the same inputs many times over
+            self._feed(arrays, sizes)
+            self._timed = arrays
         return self._call("timeRun")
 
     def time_kernels(self, sizes: Mapping[str, int]) -> list[float]:

@@ -15,6 +15,7 @@ from gpuconv.errors import UsageError
 _TYPES = {
     ".html": "text/html; charset=utf-8",
     ".js": "text/javascript",
+    ".mjs": "text/javascript",
     ".json": "application/json",
     ".wasm": "application/wasm",
 }

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import weakref
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -34,18 +35,23 @@ class WebGpuProgram(Program):
         numbers = list(dict.fromkeys(step.kernel for step in plan.steps))
         kernels = [(bundle.source(kernel), kernel.bindings) for kernel in (self.manifest.kernels[n] for n in numbers)]
         self._pipelines: dict[int, Any] = {}
-        with self.timing("compile"), device_errors("compiling kernels"):
-            for number, pipeline in zip(numbers, self.gpu.pipelines(kernels, plan.bounds_checks)):
-                self._pipelines[number] = pipeline
-                progress("compiling kernels", len(self._pipelines), len(numbers))
-        progress("uploading weights", 0, None)
-        with self.timing("upload"), device_errors("allocating memory"):
-            self._buffers = [self._create_buffer(pool, bundle) for pool in plan.pools]
-            self._bind_groups = [self._bind(step.kernel, step.views) for step in plan.steps]
-            self._create_link()
-            self.link.execute(Commands([], [], []))  # waits for the weights
+        with ThreadPoolExecutor(1) as loader:
+            uploading = loader.submit(self._upload, bundle)  # while the kernels compile
+            with self.timing("compile"), device_errors("compiling kernels"):
+                for number, pipeline in zip(numbers, self.gpu.pipelines(kernels, plan.bounds_checks)):
+                    self._pipelines[number] = pipeline
+                    progress("compiling kernels", len(self._pipelines), len(numbers))
+            progress("uploading weights", 0, None)
+            uploading.result()
         self._release = weakref.finalize(self, _release, self.link, self._buffers)
         self._release.atexit = False
+
+    def _upload(self, bundle: Bundle) -> None:
+        with self.timing("upload"), device_errors("allocating memory"):
+            self._buffers = [self._create_buffer(pool, bundle) for pool in self.plan.pools]
+            self._bind_groups = [self._bind(step.kernel, step.views) for step in self.plan.steps]
+            self._create_link()
+            self.link.execute(Commands([], [], []))  # waits for the weights
 
     def close(self) -> None:
         self._release()

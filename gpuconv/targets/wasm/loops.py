@@ -157,7 +157,7 @@ class Loops(Wat):
         block = Input(name="block", dims=(height, depth), element=node.dtype)
         self.pointers[block] = self.pointer("work0")
         self.workspace = 4 * height * ix.high(depth)
-        period = window_period(a) or depth
+        period: Index = window_period(a) or depth
         with self.loop("line", height) as line:
             row = self.bounded("row", top + line, node.shape[1])
             taps = depth // period

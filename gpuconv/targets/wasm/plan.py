@@ -45,18 +45,10 @@ def emit_plan(schedule: Schedule, destination: Destination, assets: Assets, prog
         )
 
     written = []
-    for kernel in loops:
-        views = [memory.view_of[node] for node in [*kernel.inputs, kernel.kernel.output]]
-        written.append(
-            Written(
-                kernel.kernel,
-                kernel.source,
-                kernel.inputs,
-                views,
-                ["read"] * len(kernel.inputs) + ["write"],
-                [kernel.count],
-            )
-        )
+    for loop in loops:
+        views = [memory.view_of[node] for node in [*loop.inputs, loop.kernel.output]]
+        access = ["read"] * len(loop.inputs) + ["write"]
+        written.append(Written(loop.kernel, loop.source, loop.inputs, views, access, [loop.count]))
     catalogue = Catalogue(written)
     pages = -(-total // _PAGE)
     text = _module_text(catalogue, memory, module, pages, workspace, stride)

@@ -5,10 +5,11 @@ from functools import reduce
 import numpy as np
 
 from gpuconv.ir import index as ix
-from gpuconv.ir.expr import Expr
+from gpuconv.ir.expr import Choose, Const, Expr, Load, transform
 from gpuconv.ir.index import Index, Var
-from gpuconv.ir.lanes import LANE, reads_whole_vectors, vector_number
+from gpuconv.ir.lanes import LANE, is_vector, reads_whole_vectors, vector_number
 from gpuconv.ir.nodes import Node, Operand, Reduce
+from gpuconv.ir.ops import where
 from gpuconv.ir.shape import axis_vars, unflatten
 from gpuconv.schedule.kernel import Kernel
 from gpuconv.schedule.tiles import ElementTile
@@ -54,7 +55,25 @@ def _element(anchor: Node, position: list[Index]) -> Expr:
     if not isinstance(anchor, Reduce):
         return operand.at(position)
     taps = (operand.at([*position, *tap]) for tap in np.ndindex(*map(ix.high, anchor.extents)))
-    return reduce(lambda total, tap: Expr.apply(anchor.op, total, tap), taps)
+    return reduce(
+        lambda total, tap: Expr.apply(anchor.op, total, tap), (transform(tap, rule=_without_branch) for tap in taps)
+    )
+
+
+def _without_branch(x: Expr) -> Expr | None:
+    """Padding as a clamped load and a select. Behind branches, a window's loads would wait for each other."""
+    if (
+        not isinstance(x, Choose)
+        or is_vector(x.args[0])
+        or not isinstance(load := x.args[1], Load)
+        or not isinstance(x.args[2], Const)
+    ):
+        return None
+    clamped = [
+        ix.minimum(ix.maximum(index, 0), ix.maximum(extent - 1, 0))
+        for index, extent in zip(load.indices, load.node.shape)
+    ]
+    return where(x.args[0], load.node.at(clamped), x.args[2])
 
 
 def _is_flat(kernel: Kernel) -> bool:

@@ -56,6 +56,7 @@ class Shader(Wgsl):
         self.grid: tuple[Index, Index] = (1, 1)
         self.widest = 1  # the most workgroups along one side of the grid
         self.uses_status = False
+        self._writes_vectors: bool | None = None
 
     def launch(self, groups: Index, threads: int) -> tuple[Index, Index]:
         """Set the size of the dispatch, and return the numbers of this workgroup and of this thread within it."""
@@ -81,8 +82,8 @@ class Shader(Wgsl):
 
     def _write(self, offset: Index, text: str, wide: bool) -> None:
         # Writing one lane of a vector in memory may write all four, so a kernel must keep to one width.
-        self.output.wide, self.output.narrow = self.output.wide or wide, self.output.narrow or not wide
-        assert not (self.output.wide and self.output.narrow)
+        assert self._writes_vectors in (None, wide) and (wide or not self.output.wide)
+        self._writes_vectors = self.output.wide = wide
         if wide and self.output.node in self.module.may_halve:
             self.module.halves.add(self.output.node)
             self.report(self.let(f"abs({text}) <= vec4(65504.0f)"), True, OVERFLOW)
@@ -132,7 +133,7 @@ class Shader(Wgsl):
             lines.append(
                 f"var<storage, {access}> {name}: array<{'vec2<u32>' if half else type_name(element, binding.wide)}>;"
             )
-            if binding.narrow and (binding is not self.output or self.kernel.overwrites):
+            if binding.narrow:
                 value = (
                     f"widen({name}[i >> 2u])[i & 3u]"
                     if half

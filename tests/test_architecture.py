@@ -1,0 +1,39 @@
+"""Data moves one way through the folders."""
+
+import ast
+from pathlib import Path
+
+import gpuconv
+
+ROOT = Path(gpuconv.__file__).parent
+ORDER = [
+    *("errors", "target", "progress", "options", "bundle", "ir", "nn", "importers", "passes", "layout", "schedule"),
+    *("codegen", "targets", "dump", "compiler", "runtime", "api", "backend", "profile", "batch", "cli", "__main__"),
+]
+
+
+def imports():
+    """Each file's top folder, with every module that it imports."""
+    for path in ROOT.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import | ast.ImportFrom) else []
+            for name in names:
+                yield (
+                    path.relative_to(ROOT).parts[0].removesuffix(".py"),
+                    f"{getattr(node, 'module', '')}.{name}".lstrip(".").split("."),
+                )
+
+
+def test_each_folder_imports_only_those_above_it():
+    pairs = {
+        (own, name[1])
+        for own, name in imports()
+        if name[0] == "gpuconv" and name[1:] and name[1] in ORDER and own != "__init__"
+    }
+    assert {(own, other) for own, other in pairs if ORDER.index(other) > ORDER.index(own)} == set()
+    assert {other for own, other in pairs if own == "runtime"} == {"bundle", "errors", "progress", "runtime", "target"}
+
+
+def test_within_the_compiler_only_the_importers_know_a_format():
+    compiler = ORDER[: ORDER.index("api") + 1]
+    assert {own for own, name in imports() if name[0] in ("onnx", "tflite") and own in compiler} == {"importers"}
