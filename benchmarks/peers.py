@@ -17,15 +17,19 @@ def _webgpu_device() -> Any:
     return next(device for device in onnxruntime.get_ep_devices() if device.ep_name == provider.get_ep_name())
 
 
-def onnxruntime_webgpu(path: Path, x: np.ndarray, y: np.ndarray) -> Callable[[], np.ndarray]:
-    """Its fastest mode, graph capture. That needs both ends bound on the device, so a run copies in and out."""
+def webgpu_session(path: Path, capture: bool) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.enable_mem_pattern = False
-    options.add_provider_for_devices([_webgpu_device()], {"enableGraphCapture": "1", "enableInt64": "1"})
-    session = onnxruntime.InferenceSession(path, options)
+    options.add_provider_for_devices([_webgpu_device()], {"enableGraphCapture": str(int(capture)), "enableInt64": "1"})
+    return onnxruntime.InferenceSession(path, options)
+
+
+def onnxruntime_webgpu(path: Path, x: np.ndarray, y: np.ndarray) -> Callable[[], np.ndarray]:
+    """Its fastest mode, graph capture. That needs both ends bound on the device, so a run copies in and out."""
+    session = webgpu_session(path, capture=True)
     ends = [session.create_ortvalue_from_shape_and_type(end.shape, end.dtype.type, "webgpu") for end in (x, y)]
     binding = session.io_binding()
     binding.bind_ortvalue_input("x", ends[0])

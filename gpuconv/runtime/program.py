@@ -31,6 +31,14 @@ class Box:
 
 
 @dataclass(frozen=True)
+class Route:
+    """What stays on the device in a run. Inputs and outputs go by their numbers."""
+
+    kept: frozenset[int] = frozenset()  # outputs that are not read back
+    carried: tuple[tuple[int, int], ...] = ()  # (input, output): filled from the last run's output
+
+
+@dataclass(frozen=True)
 class Sized:
     """The plan at one set of sizes."""
 
@@ -39,6 +47,7 @@ class Sized:
     outputs: list[list[Box]]
     output_shapes: list[tuple[int, ...]]
     grids: list[list[int]]
+    route: Route
     commands: Any = None  # whatever the target prepares
 
 
@@ -46,11 +55,12 @@ class Program(ABC):
     """A plan, loaded onto a device."""
 
     timer = "the wall clock"
+    takes_routes = False
 
     def __init__(self, bundle: Bundle, plan: Plan) -> None:
         self.manifest, self.plan = bundle.manifest, plan
         self.seconds: dict[str, float] = {}  # how long loading took, by stage
-        self._sized: dict[tuple[int, ...], Sized] = {}
+        self._sized: dict[tuple[tuple[int, ...], Route], Sized] = {}
 
     @abstractmethod
     def host_memory(self, view: int, *, upload: bool) -> np.ndarray:
@@ -79,8 +89,8 @@ class Program(ABC):
         yield
         self.seconds[stage] = time.perf_counter() - start
 
-    def sized(self, sizes: Mapping[str, int]) -> Sized:
-        key = tuple(sizes[symbol.name] for symbol in self.manifest.symbols)
+    def sized(self, sizes: Mapping[str, int], route: Route | None = None) -> Sized:
+        key = tuple(sizes[symbol.name] for symbol in self.manifest.symbols), route or Route()
         if key not in self._sized:
             check_guards(self.plan, sizes)
             if len(self._sized) >= _SIZES_KEPT:
@@ -91,11 +101,14 @@ class Program(ABC):
             )
             shapes = [tuple(evaluate(dim, sizes) for dim in tensor.shape) for tensor in self.manifest.outputs]
             grids = [[evaluate(side, sizes) for side in step.grid] for step in self.plan.steps]
-            self._sized[key] = self.prepare(Sized(list(key), inputs, outputs, shapes, grids))
+            self._sized[key] = self.prepare(Sized(list(key[0]), inputs, outputs, shapes, grids, key[1]))
         return self._sized[key]
 
-    def run(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
-        sized = self.sized(sizes)
+    def run(
+        self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int], route: Route | None = None
+    ) -> dict[str, np.ndarray]:
+        """An output that the route keeps comes back as a stand-in of its shape."""
+        sized = self.sized(sizes, route)
         self._write_inputs(arrays, sized)
         self.execute(sized)
         return self._read_outputs(sized)
@@ -125,8 +138,9 @@ class Program(ABC):
         return np.ndarray(shape, dtype, self.host_memory(view, upload=upload))
 
     def _write_inputs(self, arrays: Sequence[np.ndarray], sized: Sized) -> None:
-        for tensor, boxes, array in zip(self.manifest.inputs, sized.inputs, arrays):
-            for box in boxes:
+        carried = dict(sized.route.carried)
+        for number, (tensor, boxes, array) in enumerate(zip(self.manifest.inputs, sized.inputs, arrays)):
+            for box in () if number in carried else boxes:
                 copy_array(self._array(box.view, tensor.storage, box.shape, upload=True), array[box.where])
         if self.plan.io.sizes is not None:
             self._array(self.plan.io.sizes, "uint32", (len(sized.values),), upload=True)[:] = sized.values
@@ -137,7 +151,10 @@ class Program(ABC):
             self.clear_status()
             raise InputError(self.plan.messages[2**32 - 1 - status])
         outputs = {}
-        for tensor, boxes, shape in zip(self.manifest.outputs, sized.outputs, sized.output_shapes):
+        for number, (tensor, boxes, shape) in enumerate(zip(self.manifest.outputs, sized.outputs, sized.output_shapes)):
+            if number in sized.route.kept:
+                outputs[tensor.name] = np.ndarray(shape, tensor.dtype, bytes(8), strides=[0] * len(shape))
+                continue
             array = outputs[tensor.name] = np.empty(shape, tensor.dtype)
             for box in boxes:
                 with np.errstate(over="ignore"):

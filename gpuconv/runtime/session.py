@@ -14,13 +14,15 @@ from gpuconv.progress import Progress, quiet
 from gpuconv.runtime.adapters import Adapter, choose_adapter
 from gpuconv.runtime.feed import check_inputs
 from gpuconv.runtime.program import Program
+from gpuconv.runtime.state import State
 
 
 class Session:
     """Compiles a bundle's kernels and uploads its weights once, to run it many times. Threads may share one.
 
     `adapter` is an index, a kind or part of a name; the default is the fastest one that can run the bundle.
-    `bounds_checks` overrides the bundle's own setting.
+    `bounds_checks` overrides the bundle's own setting. `state` maps inputs to the outputs that feed them in
+    the next run: those outputs are not returned, and those inputs are given only to start afresh.
     """
 
     def __init__(
@@ -30,6 +32,7 @@ class Session:
         adapter: int | str | Adapter | None = None,
         *,
         bounds_checks: bool | None = None,
+        state: Mapping[str, str] | None = None,
         progress: Progress = quiet,
     ) -> None:
         if not isinstance(bundle, Bundle):
@@ -41,6 +44,7 @@ class Session:
         self.manifest, self.target, self.plan = bundle.manifest, self.adapter.target, bundle.plan(self.adapter.target)
         if bounds_checks is not None:
             self.plan = dataclasses.replace(self.plan, bounds_checks=bounds_checks)
+        self._state = State(self.manifest, self.plan, state) if state else None
         runtime = import_module(
             f"gpuconv.runtime.{'browser' if self.adapter.kind == 'chromium' else self.target}.program"
         )
@@ -56,9 +60,10 @@ class Session:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The outputs by name, in the model's own types and axis order."""
-        arrays, sizes = check_inputs(self.manifest, inputs)
         with self._lock:
-            return self.program.run(arrays, sizes)
+            if self._state:
+                return self._state.run(self.program, inputs)
+            return self.program.run(*check_inputs(self.manifest, inputs))
 
     def close(self) -> None:
         """Free the device's memory."""

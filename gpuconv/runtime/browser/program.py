@@ -21,6 +21,7 @@ _CALL = "async ([name, argument]) => (await import('./harness.js'))[name](argume
 
 class BrowserProgram:
     timer = "the page's clock"
+    takes_routes = False
 
     def __init__(self, bundle: Bundle, plan: Plan, adapter: Adapter, progress: Progress) -> None:
         self.manifest, self.plan, self.chromium = bundle.manifest, plan, adapter.handle

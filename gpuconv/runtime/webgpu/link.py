@@ -8,11 +8,10 @@ import numpy as np
 
 
 class Copy(NamedTuple):
-    """A range that has the same offset in two buffers."""
-
     source: Any
+    source_offset: int
     destination: Any
-    offset: int
+    destination_offset: int
     size: int
 
 
@@ -73,7 +72,7 @@ class Link:
 
 def encode_copies(encoder: Any, copies: Sequence[Copy]) -> None:
     for copy in copies:
-        encoder.copy_buffer_to_buffer(copy.source, copy.offset, copy.destination, copy.offset, copy.size)
+        encoder.copy_buffer_to_buffer(*copy)
 
 
 def encode_pass(encoder: Any, dispatches: Sequence[Dispatch], timestamps: dict[str, Any] | None = None) -> None:

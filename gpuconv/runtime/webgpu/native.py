@@ -121,8 +121,8 @@ class NativeLink(Link):
 
 
 def _copy(encoder: Any, copies: Sequence[Copy]) -> None:
-    for source, destination, offset, size in copies:
-        lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source._internal, offset, destination._internal, offset, size)
+    for source, start, destination, offset, size in copies:
+        lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source._internal, start, destination._internal, offset, size)
 
 
 def _memory(get_range: Any, buffer: Any) -> np.ndarray:

@@ -28,6 +28,8 @@ _COPY_GAP = 1 << 14  # copying this many idle bytes is cheaper than another comm
 
 
 class WebGpuProgram(Program):
+    takes_routes = True
+
     def __init__(self, bundle: Bundle, plan: Plan, adapter: Adapter, progress: Progress) -> None:
         super().__init__(bundle, plan)
         self.gpu = open_gpu(adapter)
@@ -87,15 +89,20 @@ class WebGpuProgram(Program):
 
     def prepare(self, sized: Sized) -> Sized:
         io = self.plan.io
-        up = self._ranges(sized.inputs, io.sizes, len(sized.values))
-        down = self._ranges(sized.outputs, io.status, 1)
-        steps = zip(self.plan.steps, self._bind_groups, sized.grids)
-        commands = Commands(
-            [Copy(self.link.uploads[self._staging[pool]], self._buffers[pool], *rest) for pool, *rest in up],
-            [Dispatch(self._pipelines[step.kernel], group, *grid) for step, group, grid in steps],
-            [Copy(self._buffers[pool], self.link.downloads[self._staging[pool]], *rest) for pool, *rest in down],
+        route, link, buffers = sized.route, self.link, self._buffers
+        up = self._ranges(
+            [boxes for n, boxes in enumerate(sized.inputs) if n not in dict(route.carried)], io.sizes, len(sized.values)
         )
-        return dataclasses.replace(sized, commands=commands)
+        down = self._ranges([boxes for n, boxes in enumerate(sized.outputs) if n not in route.kept], io.status, 1)
+        uploads = [Copy(link.uploads[self._staging[pool]], at, buffers[pool], at, size) for pool, at, size in up]
+        for number, output in route.carried:
+            [box], [last] = sized.inputs[number], sized.outputs[output]
+            old, new = self.plan.views[last.view], self.plan.views[box.view]
+            uploads.append(Copy(buffers[old.pool], old.offset, buffers[new.pool], new.offset, 4 * math.prod(box.shape)))
+        steps = zip(self.plan.steps, self._bind_groups, sized.grids)
+        dispatches = [Dispatch(self._pipelines[step.kernel], group, *grid) for step, group, grid in steps]
+        downloads = [Copy(buffers[pool], at, link.downloads[self._staging[pool]], at, size) for pool, at, size in down]
+        return dataclasses.replace(sized, commands=Commands(uploads, dispatches, downloads))
 
     def _ranges(self, tensors: list[list[Box]], extra: int | None, words: int) -> list[tuple[int, int, int]]:
         """(pool, offset, size) of the parts in use, and of one more view, with near neighbours joined."""

@@ -178,9 +178,9 @@ class Loops(Wat):
             for k in (step * unroll + offset for offset in range(unroll)):
                 right = [node.operands[1].at([batch, k, panel * PANEL + 4 * vector + LANE]) for vector in vectors]
                 right = [self.snapshot(self.vector(value), node.dtype, True) for value in right]
-                for row, sums in enumerate(totals):
+                for number, sums in enumerate(totals):
                     for total, value in zip(sums, right):
-                        self.update(total, "add", [left(row, k) * value])
+                        self.update(total, "add", [left(number, k) * value])
         for index, sums in zip(rows, totals):
             with self.below("row", index, node.shape[1]) as row:
                 for vector, total in zip(vectors, sums):
