@@ -1,4 +1,4 @@
-"""Times the WASM target beside onnxruntime-web, and TF.js, in one run of Chromium, with results checked.
+"""Times the WASM target beside onnxruntime-web or TF.js, in one run of Chromium, with results checked.
 
 Usage: python -m benchmarks.browser [NAME...] [--mobilenet FILE.onnx]. Run `npm install` first.
 """
@@ -98,8 +98,10 @@ def main() -> None:
                         for a, b in zip(sorted(actual, key=len), sorted(expected, key=len))
                     )
                     print(
-                        f"{name:15} {threads} thread(s) {ours['ms']:6.2f} / {theirs['ms']:6.2f} = {theirs['ms'] / ours['ms']:.2f}× faster"
-                        f"   {ours['first']:5.0f} / {theirs['first']:5.0f} = {ours['first'] / theirs['first']:.2f}   error {wrong:.0e}",
+                        f"{name:15} {threads} thread(s) {ours['ms']:6.2f} / {theirs['ms']:6.2f}"
+                        f" = {theirs['ms'] / ours['ms']:.2f}× faster"
+                        f"   {ours['first']:5.0f} / {theirs['first']:5.0f}"
+                        f" = {ours['first'] / theirs['first']:.2f}   error {wrong:.0e}",
                         flush=True,
                     )
                     if not wrong <= 1e-4:

@@ -10,7 +10,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -59,7 +58,7 @@ def convert(name: str, side: str, settings: dict[str, Any], folder: Path) -> Non
 
 
 def compare(name: str, folder: Path, options: argparse.Namespace) -> Row:
-    """For each side: the steady time, the time from loading to the first result, and the error."""
+    """For each side: the steady time and the error."""
     with np.load(folder / f"{name}.npz") as data:
         x, y = data["x"], data["y"]
 
@@ -75,13 +74,10 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> Row:
         sides["cuda"] = lambda: peers.cuda_graph(name)
     row = {}
     for side, load in sides.items():
-        start = time.perf_counter()
         run = load()
-        run()
-        first = time.perf_counter() - start
         row[side] = {"ms": median_ms(run)}
         if side != "cuda":
-            row[side] |= {"first_s": first, "error": error(run(), y)}
+            row[side]["error"] = error(run(), y)
         del run
     return row
 
@@ -89,7 +85,7 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> Row:
 def show(name: str, row: Row) -> None:
     print(name)
     for side, result in row.items():
-        checked = f"  error {result['error']:.0e}  first result {result['first_s']:.2f} s" if "error" in result else ""
+        checked = f"  error {result['error']:.0e}" if "error" in result else ""
         print(f"  {side:17}{result['ms']:7.2f} ms {row[PEER]['ms'] / result['ms']:5.2f}×{checked}", flush=True)
 
 

@@ -56,7 +56,7 @@ def _prepared(picture: Value, wanted: Input, normalization: Normalization) -> Va
         or not (last or shape[-3] in (1, 3))
     ):
         raise UsageError(
-            f"{wanted.name!r} has shape {describe(shape)}; a picture needs a fixed one such as 1x3x224x224 or 1x224x224x3"
+            f"{wanted.name!r} has shape {describe(shape)}; a picture needs a fixed one, as 1x3x224x224 or 1x224x224x3"
         )
     height, width, channels = shape[-3:] if last else (*shape[-2:], shape[-3])
     builder = picture.builder

@@ -370,7 +370,7 @@ def substitute(x: Index, values: Mapping[Any, Index]) -> Index:
             if isinstance(atom, Call):
                 term *= OPERATIONS[atom.op](substitute(atom.a, values), substitute(atom.b, values))
             else:
-                term *= values[atom] if atom in values else atom.index
+                term *= values.get(atom, atom.index)
         parts += terms(term)
     return rejoin(from_terms(parts))
 

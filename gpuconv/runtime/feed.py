@@ -66,7 +66,8 @@ def _as_array(tensor: Tensor, value: Any) -> np.ndarray:
 def _packed(tensor: Tensor, picture: np.ndarray) -> np.ndarray:
     if picture.dtype != np.uint8 or picture.shape[2:] not in ((), (1,), (3,), (4,)) or picture.ndim < 2:
         raise InputError(
-            f"input {tensor.name!r} takes a picture: uint8 [height, width, 3 or 4], not {picture.dtype} {list(picture.shape)}"
+            f"input {tensor.name!r} takes a picture, as uint8 [height, width, 3 or 4], "
+            f"not {picture.dtype} {list(picture.shape)}"
         )
     pixels = np.zeros((*picture.shape[:2], 4), np.uint8)
     pixels[..., :3] = np.atleast_3d(picture)[..., :3]

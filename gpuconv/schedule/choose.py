@@ -33,7 +33,8 @@ def signature(node: Node, destination: Destination) -> str:
         for o in node.operands[: 2 if isinstance(node, MatMul) else 0]
     )
     limits = destination.limits
-    device = f"{limits.max_workgroup_invocations}/{limits.max_workgroup_bytes}/{'checked' if destination.bounds_checks else 'unchecked'}"
+    checks = "checked" if destination.bounds_checks else "unchecked"
+    device = f"{limits.max_workgroup_invocations}/{limits.max_workgroup_bytes}/{checks}"
     return f"{node.kind} {node.dtype} [{']['.join(shapes)}] {' '.join(reads)} {device}"
 
 

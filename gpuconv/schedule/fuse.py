@@ -1,4 +1,4 @@
-"""Fusion. Elementwise chains become one Map, which then joins its producer as an epilogue or its reader as a prologue."""
+"""Fusion. An elementwise chain becomes one Map, which joins its producer as an epilogue or its reader as a prologue."""
 
 import dataclasses
 from collections.abc import Callable

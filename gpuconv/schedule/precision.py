@@ -51,9 +51,9 @@ def half_results(kernels: list[Kernel], outputs: set[Node], destination: Destina
             ordinary = bool(others) or not isinstance(anchor, Map)
         has_room = bindings_needed(kernel.epilogue, *(o.body for o in anchor.operands)) < destination.max_bindings
         free = output.dtype == FLOAT32 and output not in outputs and output not in exempt and not kernel.partial
-        if free and ordinary and has_room and not any(map(_may_be_huge, bodies)):
-            if all(node in chosen or isinstance(node, MatMul) for node in others):
-                chosen.add(output)
+        tame = not any(map(_may_be_huge, bodies)) and all(node in chosen or isinstance(node, MatMul) for node in others)
+        if free and ordinary and has_room and tame:
+            chosen.add(output)
     return chosen
 
 

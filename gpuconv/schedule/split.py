@@ -86,7 +86,8 @@ class Splitter:
             least = next(limit for limit in guesses if destination.piece_bytes(limit) >= need)
             key = destination.size_limit
             raise LimitError(
-                f"{_name(node)} {describe(node.shape)} takes {format_size(size)}, which {MAX_PIECES} pieces cannot hold "
+                f"{_name(node)} {describe(node.shape)} takes {format_size(size)}, "
+                f"which {MAX_PIECES} pieces cannot hold "
                 f"under {key}={getattr(destination.limits, key)}; the smallest value that works is {least}"
             )
 
@@ -154,7 +155,8 @@ class Splitter:
                 key = self.destination.bindings_limit
                 least = max(MIN_BINDINGS, self.destination.max_bindings + 1) - self.destination.texels
                 raise LimitError(
-                    f"{_name(node)} reads too many tensors for {key}={getattr(self.destination.limits, key)}; it needs at least {least}"
+                    f"{_name(node)} reads too many tensors for {key}={getattr(self.destination.limits, key)}; "
+                    f"it needs at least {least}"
                 )
             node = cut[1](self._fit(Unit(cut[0]), []).whole)
         return _whole(node)

@@ -17,7 +17,7 @@ class ElementTile:
 
 @dataclass(frozen=True)
 class ReduceTile:
-    """A workgroup takes `outputs` rows, and `slices` threads share each. Vectors run `along` the rows or across them."""
+    """A workgroup takes `outputs` rows, and `slices` threads share each. Vectors run `along` the rows or across."""
 
     outputs: int
     slices: int

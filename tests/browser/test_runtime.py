@@ -86,7 +86,10 @@ def test_overlapping_runs_faults_and_dispose(visit, bundle, target):
     results, messages = script(
         visit(bundle.files()),
         f"""const model = await load("./", {{ targets: ["{target}"], threads: 2 }});
-        const short = {{ ids: {{ data: new BigInt64Array(2), shape: [2] }}, x: {{ data: new Float32Array(48), shape: [2, 24] }} }};
+        const short = {{
+            ids: {{ data: new BigInt64Array(2), shape: [2] }},
+            x: {{ data: new Float32Array(48), shape: [2, 24] }},
+        }};
         const wrong = [
             {{ ...short, ids: {{ data: BigInt64Array.of(0n, 200n), shape: [2] }} }},
             {{ ...short, ids: {{ data: BigInt64Array.of(0n, 2n ** 40n), shape: [2] }} }},
@@ -96,10 +99,11 @@ def test_overlapping_runs_faults_and_dispose(visit, bundle, target):
             {{ ...short, z: short.x }},
             {{ ids: short.ids }},
         ];
-        const runs = [model.run(inputs), ...wrong.map((given) => model.run(given).catch((e) => e.message)), model.run(short), model.run(inputs)];
+        const refusal = (given) => model.run(given).catch((e) => e.message);
+        const runs = [model.run(inputs), ...wrong.map(refusal), model.run(short), model.run(inputs)];
         inputs.x.data.fill(0);
         const [results] = await Promise.all([Promise.all(runs), model.dispose()]);
-        return [[plain(results[0]), plain(results.at(-1))], [...results.slice(1, -2), await model.run(short).catch((e) => e.message)]];""",
+        return [[plain(results[0]), plain(results.at(-1))], [...results.slice(1, -2), await refusal(short)]];""",
     )
     for outputs in results:
         assert_right(outputs)
@@ -118,8 +122,16 @@ def test_overlapping_runs_faults_and_dispose(visit, bundle, target):
 
 SPY = """
     const request = GPUAdapter.prototype.requestDevice, get = OffscreenCanvas.prototype.getContext;
-    GPUAdapter.prototype.requestDevice = async function (d) { const device = await request.call(this, d); globalThis.lose = () => device.destroy(); return device; };
-    OffscreenCanvas.prototype.getContext = function (...a) { const gl = get.apply(this, a); globalThis.lose = () => gl.getExtension("WEBGL_lose_context").loseContext(); return gl; };
+    GPUAdapter.prototype.requestDevice = async function (d) {
+        const device = await request.call(this, d);
+        globalThis.lose = () => device.destroy();
+        return device;
+    };
+    OffscreenCanvas.prototype.getContext = function (...a) {
+        const gl = get.apply(this, a);
+        globalThis.lose = () => gl.getExtension("WEBGL_lose_context").loseContext();
+        return gl;
+    };
 """
 
 
@@ -161,7 +173,8 @@ def test_works_on_a_plain_http_page(visit, bundle):
 
 
 def test_wasm_without_relaxed_simd(visit, bundle):
-    before = "const validate = WebAssembly.validate; WebAssembly.validate = (bytes) => !bytes.includes(133) && validate(bytes);"
+    before = """const validate = WebAssembly.validate;
+        WebAssembly.validate = (bytes) => !bytes.includes(133) && validate(bytes);"""
     page = visit(bundle.files(), before=before)
     assert_right(script(page, 'return plain(await (await load("./", { targets: ["wasm"] })).run(inputs));'))
     assert bundle.manifest.blobs[bundle.plan("wasm").module.plain].file in page.requests
@@ -170,7 +183,8 @@ def test_wasm_without_relaxed_simd(visit, bundle):
 @pytest.mark.parametrize("target", TARGETS)
 def test_works_in_a_worker(visit, bundle, target):
     worker = f"""import {{ load }} from "./gpuconv.js"; {PRELUDE}
-        load(undefined, {{ targets: ["{target}"], threads: 2 }}).then((model) => model.run(inputs)).then(plain, String).then(postMessage);"""
+        load(undefined, {{ targets: ["{target}"], threads: 2 }})
+            .then((model) => model.run(inputs)).then(plain, String).then(postMessage);"""
     page = visit({**bundle.files(), "worker.js": worker.encode()})
     assert_right(
         page.evaluate(
@@ -209,8 +223,11 @@ def test_refuses_a_damaged_bundle(visit, bundle, prefix, change, message, secure
 def test_a_thousand_runs_leave_memory_flat(visit, target):
     small = gpuconv.convert(MODEL, targets=[target], dims={"N": (1, 60)})
     before = """globalThis.made = 0;
-        for (const [kind, names] of [[GPUDevice, ["createBuffer", "createBindGroup"]], [WebGL2RenderingContext, ["createTexture", "createBuffer"]]])
-            for (const name of names) { const make = kind.prototype[name]; kind.prototype[name] = function (...a) { made++; return make.apply(this, a); }; }"""
+        for (const { prototype } of [GPUDevice, WebGL2RenderingContext])
+            for (const name of ["createBuffer", "createBindGroup", "createTexture"]) {
+                const make = prototype[name];
+                prototype[name] = function (...a) { made++; return make.apply(this, a); };
+            }"""
     growth, made = script(
         visit(small.files(), before=before),
         """const model = await load("./");
@@ -284,7 +301,8 @@ def test_builds_under_vite(visit, bundle, tmp_path):
     bundle.save(tmp_path / "model")
     (tmp_path / "index.html").write_text(
         f'<script type="module">import {{ load }} from "./model/gpuconv.js"; {PRELUDE}'
-        'globalThis.result = load("/model/", { targets: ["wasm"], threads: 2 }).then((model) => model.run(inputs)).then(plain);</script>'
+        'globalThis.result = load("/model/", { targets: ["wasm"], threads: 2 })'
+        ".then((model) => model.run(inputs)).then(plain);</script>"
     )
     vite = Path(__file__).parents[2] / "node_modules" / "vite" / "bin" / "vite.js"
     subprocess.run(["node", vite, "build", "--logLevel", "error"], cwd=tmp_path, check=True)

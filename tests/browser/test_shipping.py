@@ -16,7 +16,8 @@ from tests.test_pretrained import SYMBOLIC
 VALIDATE = {
     "webgpu": """async (sources) => {
         const device = await (await navigator.gpu.requestAdapter()).requestDevice();
-        const infos = await Promise.all(sources.map((code) => device.createShaderModule({ code }).getCompilationInfo()));
+        const modules = sources.map((code) => device.createShaderModule({ code }));
+        const infos = await Promise.all(modules.map((module) => module.getCompilationInfo()));
         return infos.map((info) => info.messages.filter((m) => m.type === "error").map((m) => m.message).join());
     }""",
     "webgl": """(sources) => {

@@ -73,7 +73,8 @@ def test_run_matches_onnxruntime(cli, adapter):
 
 def test_stages_chain_and_give_the_bytes_of_convert(cli):
     cli(
-        "import m.onnx --dump d layout --limits mobile emit -o a profile --adapter 0 --no-roofline --runs 3 --json p.json"
+        "import m.onnx --dump d layout --limits mobile emit -o a "
+        "profile --adapter 0 --no-roofline --runs 3 --json p.json"
     )
     convert = "-m gpuconv convert -o b m.onnx --limits mobile"
     result = in_a_process(*convert.split(), PYTHONHASHSEED="7", VK_DRIVER_FILES="none")

@@ -80,6 +80,9 @@ class BrowserProgram:
     def time_kernels(self, sizes: Mapping[str, int]) -> list[float]:
         return self._call("timeParts")["steps"]
 
+    def time_steady(self, sizes: Mapping[str, int]) -> float:
+        return min(sum(self.time_kernels(sizes)) for _ in range(3))
+
     def time_transfers(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> tuple[float, float]:
         self._feed(arrays, sizes)
         parts = self._call("timeParts")

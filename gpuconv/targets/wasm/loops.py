@@ -140,16 +140,19 @@ class Loops(Wat):
         with self._items([count, blocks, shares]) as (batch, block, share):
             top = block * height
             left = self._gather(node, batch, top, height) if gathered else None
-            with self.loop("panel", each) as step, self.below("panel", share * each + step, panels) as panel:
-                with self.loop("strip", strips) as strip, self.when(less(top + strip * tall, m)):
-                    offsets = [strip * tall + row for row in range(tall)]
-                    rows = [self.bounded("row", top + offset, m) for offset in offsets] if not left else []
-                    self._tile(
-                        node,
-                        lambda r, k: left.at([offsets[r], k]) if left else a.at([batch, rows[r], k]),
-                        [batch, panel],
-                        [top + offset for offset in offsets],
-                    )
+            with (
+                self.loop("panel", each) as step,
+                self.below("panel", share * each + step, panels) as panel,
+                self.loop("strip", strips) as strip,
+                self.when(less(top + strip * tall, m)),
+            ):
+                offsets = [strip * tall + row for row in range(tall)]
+                rows = [] if left else [self.bounded("row", top + offset, m) for offset in offsets]
+
+                def element(row: int, k: Index) -> Expr:
+                    return left.at([offsets[row], k]) if left else a.at([batch, rows[row], k])
+
+                self._tile(node, element, [batch, panel], [top + offset for offset in offsets])
 
     def _gather(self, node: MatMul, batch: Index, top: Index, height: int) -> Input:
         """Copy a block of windows into the thread's workspace, so that the inner loop reads plain rows."""

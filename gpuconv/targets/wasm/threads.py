@@ -24,7 +24,8 @@ def driver(steps: int, workspace: int, stride: int) -> str:
     return f"""
 (type $chunk (func (param i32 i32 i32)))
 
-(func $step (param $number i32) (param $count i32) (param $least i32) (param $work i32) (param $start i32) (param $stop i32)
+(func $step (param $number i32) (param $count i32) (param $least i32) (param $work i32)
+  (param $start i32) (param $stop i32)
   (local $counters i32) (local $chunk i32) (local $first i32) (local $last i32)
   (br_if 0 (i32.or (i32.lt_u (local.get $number) (local.get $start)) (i32.ge_u (local.get $number) (local.get $stop))))
   (local.set $counters (i32.add (i32.const {COUNTERS}) (i32.mul (local.get $number) (i32.const {COUNTER_BYTES}))))

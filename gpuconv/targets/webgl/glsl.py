@@ -95,7 +95,7 @@ class Glsl(BraceEmitter):
         raise AssertionError("layout turns checks into reductions on this target")
 
     def source(self, result: str) -> str:
-        """The whole shader, less its version line. `places` holds each input's first texel, then the output's first and count."""
+        """All but the version line. `places` holds the first texel of each input and of the output, then a count."""
         count = len(self.inputs)
         lines = [
             "precision highp float;",

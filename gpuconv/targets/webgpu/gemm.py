@@ -177,7 +177,7 @@ class _Gemm:
                 self._store(self._row_of(self.y, row), self.x + column * self.tile.across, name)
 
     def store_slices(self) -> None:
-        """Add the slices' sums through workgroup memory, a few rows at a time, with all threads sharing the epilogue."""
+        """Add the slices' sums through workgroup memory, a few rows at a time. All threads share the epilogue."""
         shader, tile = self.shader, self.tile
         width = tile.width // 4
         room = max(self.vectors, min((shader.limits.max_workgroup_bytes - shader.shared_bytes) // 16, 1024))

@@ -156,7 +156,8 @@ class Shader(Wgsl):
                 *self.shared,
                 *helpers,
                 f"@compute @workgroup_size({self.threads})",
-                "fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {",
+                "fn main(@builtin(workgroup_id) workgroup: vec3<u32>, "
+                "@builtin(local_invocation_index) invocation: u32) {",
                 *(f"  {line}" for line in self.code.lines),
                 "}\n",
             ]
