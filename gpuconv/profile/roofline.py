@@ -66,7 +66,7 @@ def _time(nodes: str, side: int, target: str, adapter: Adapter) -> float:
         times: list[float] = []
         deadline = time.perf_counter() + 0.15
         while len(times) < 3 or (len(times) < 50 and time.perf_counter() < deadline):
-            times.append(sum(session.program.time_kernels(sizes)))
+            times.append(session.program.time_steady(sizes))
     return min(times)
 
 

@@ -78,6 +78,9 @@ def _found(target: str) -> tuple[list[Adapter], DeviceError | None]:
 def _webgpu_adapters() -> list[Adapter]:
     import wgpu
 
+    from gpuconv.runtime.webgpu.device import native
+
+    native()  # loading it makes wgpu's first calls quicker
     logger = logging.getLogger("wgpu")
     level = logger.level
     logger.setLevel(logging.CRITICAL)  # it warns about each backend that it tries and does not find

@@ -3,6 +3,7 @@
 Everything here has a public counterpart, and importing this module fails if the private names have moved.
 """
 
+import re
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +21,28 @@ if wgpu.version_info[:2] != (0, 33):
 
 NULL = ffi.NULL
 _SPIN_SECONDS = 0.003  # waking from a blocking wait is slow, so short runs poll instead
+
+
+def _parse_types_quickly(parser: Any) -> None:
+    """cffi parses every typedef of wgpu's header again for each new type name, which is most of a cold start.
+
+    A parser that knows only the typedefs which the name mentions gives the same type.
+    """
+    declarations, slow = parser._declarations, parser.parse_type
+
+    def parse_type(text: str) -> Any:
+        words = re.findall(r"\w+", text)
+        if not {"struct", "union", "enum"}.isdisjoint(words):
+            return slow(text)
+        small = type(parser)()
+        small._declarations = {key: declarations[key] for word in words if (key := f"typedef {word}") in declarations}
+        return small.parse_type(text)
+
+    parser.parse_type = parse_type
+
+
+if hasattr(getattr(ffi, "_parser", None), "_declarations"):
+    _parse_types_quickly(ffi._parser)
 
 
 def timestamp_period(device: Any) -> float:
