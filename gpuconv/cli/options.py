@@ -83,3 +83,8 @@ folder_option = click.option(
     "-o", "--out", "folder", type=PATH, metavar="DIR", help="The bundle's folder.  [default: MODEL.gpuconv]"
 )
 source_argument = click.argument("source", type=PATH, required=False, metavar="MODEL|BUNDLE")
+pixels_option = click.option(
+    "--pixels",
+    metavar="LOW..HIGH|imagenet",
+    help="What black and white become when --input gives a picture to a float input.  [default: 0..1]",
+)

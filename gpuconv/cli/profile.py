@@ -9,18 +9,12 @@ from typing import Any
 import click
 
 from gpuconv.cli.job import Job
-from gpuconv.cli.options import PATH, convert_options, input_options, json_option, source_argument
+from gpuconv.cli.options import PATH, convert_options, input_options, json_option, pixels_option, source_argument
 from gpuconv.cli.output import deliver, progress_bar, write_file
 from gpuconv.errors import DeviceError, UsageError, choices
 from gpuconv.target import TARGETS
 
 _ANY: Sequence[str | None] = (None,)
-
-pixels_option = click.option(
-    "--pixels",
-    metavar="LOW..HIGH|imagenet",
-    help="What black and white become when --input gives a picture to a float input.  [default: 0..1]",
-)
 
 
 @click.command()

@@ -8,13 +8,14 @@ from typing import Any
 import click
 
 from gpuconv.cli.job import Job
-from gpuconv.cli.options import PATH, adapter_option, convert_options, input_options, source_argument
+from gpuconv.cli.options import PATH, adapter_option, convert_options, input_options, pixels_option, source_argument
 from gpuconv.cli.output import progress_bar, write_file
 
 
 @click.command()
 @source_argument
 @input_options
+@pixels_option
 @click.option("-o", "--out", "result", type=PATH, metavar="OUT.npz", help="Save the outputs.")
 @adapter_option
 @convert_options
@@ -24,6 +25,7 @@ def run(
     source: Path | None,
     archive: Path | None,
     files: dict[str, str],
+    pixels: str | None,
     result: Path | None,
     adapter: str | None,
     **options: Any,
@@ -39,7 +41,7 @@ def run(
     from gpuconv.runtime.feed import check_inputs
     from gpuconv.runtime.session import Session
 
-    inputs = read_inputs(archive, {name: Path(file) for name, file in files.items()})
+    inputs = read_inputs(archive, {name: Path(file) for name, file in files.items()}, pixels)
     bundle = job.open(source, options, inputs)
     inputs = job.still_inputs(inputs)
     check_inputs(bundle.manifest, inputs)  # before the kernels take their time to compile

@@ -7,9 +7,8 @@ from typing import Any
 import click
 
 from gpuconv.cli.job import Job
-from gpuconv.cli.options import PATH, adapter_option, convert_options, input_options, json_option
+from gpuconv.cli.options import PATH, adapter_option, convert_options, input_options, json_option, pixels_option
 from gpuconv.cli.output import deliver, progress_bar, write_file
-from gpuconv.cli.profile import pixels_option
 from gpuconv.errors import InputError, UsageError
 
 _EVIDENCE = ("model.onnx", "inputs.npz", "expected.npz", "keep-fp32.txt")

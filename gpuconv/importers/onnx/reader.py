@@ -9,6 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from gpuconv.errors import ModelError, UnsupportedError
+from gpuconv.importers.companions import belongs_to
 from gpuconv.importers.interface import Declared
 from gpuconv.ir.builder import MAX_ELEMENTS
 from gpuconv.ir.dtypes import DType
@@ -99,7 +100,7 @@ def _map_external(tensor: onnx.TensorProto, dtype: DType, folder: Path | None) -
     if folder is None:
         raise ModelError(f"tensor {tensor.name!r} is stored in {location}; pass the model's path instead of the proto")
     path = folder / location
-    if location.anchor or ".." in location.parts or not _belongs_to(path, folder):
+    if location.anchor or ".." in location.parts or not belongs_to(path, folder):
         raise ModelError(f"tensor {tensor.name!r} is stored in {location}, outside the model's folder; move it there")
     if 0 in tensor.dims:
         return np.empty(tuple(tensor.dims), dtype)
@@ -108,10 +109,3 @@ def _map_external(tensor: onnx.TensorProto, dtype: DType, folder: Path | None) -
     except OSError as error:
         raise ModelError(f"cannot read the model's weights from {path}: {error.strerror}") from None
     return np.asarray(mapped).reshape(tuple(tensor.dims))
-
-
-def _belongs_to(path: Path, folder: Path) -> bool:
-    """A link may not lead out of the folder, except from a Hugging Face snapshot to that repository's blobs."""
-    real, home = path.resolve(), folder.resolve()
-    stores = [parent.parent / "blobs" for parent in home.parents if parent.name == "snapshots"]
-    return any(real.is_relative_to(root) for root in [home, *stores])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuconv.errors import ModelError, UnsupportedError
+from gpuconv.importers.companions import belongs_to
 from gpuconv.ir.dtypes import FLOAT32, INT32
 
 _PLAIN = ("float32", "int32", "bool")
@@ -41,7 +42,7 @@ def read_weights(manifest: Sequence[Mapping[str, Any]], folder: Path) -> Weights
 
 def _read_shard(name: str, folder: Path) -> bytes:
     spelled, path = PureWindowsPath(name), folder / name  # Windows' rules see both kinds of slash, and drives
-    if spelled.anchor or ".." in spelled.parts or "://" in name or not _belongs_to(path, folder):
+    if spelled.anchor or ".." in spelled.parts or "://" in name or not belongs_to(path, folder):
         raise ModelError(f"the weight shard {name!r} lies outside the model's folder; move it there")
     if not path.is_file():
         raise ModelError(f"the weight shard {name!r} is missing; put it in {folder}")
@@ -49,13 +50,6 @@ def _read_shard(name: str, folder: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise ModelError(f"cannot read the weight shard {name!r}: {error.strerror}") from None
-
-
-def _belongs_to(path: Path, folder: Path) -> bool:
-    """A link may not lead out of the folder, except from a Hugging Face snapshot to that repository's blobs."""
-    real, home = path.resolve(), folder.resolve()
-    stores = [parent.parent / "blobs" for parent in home.parents if parent.name == "snapshots"]
-    return any(real.is_relative_to(root) for root in [home, *stores])
 
 
 def _mismatch(shards: Sequence[tuple[str, bytes]], needed: int) -> str:
