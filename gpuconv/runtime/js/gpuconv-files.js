@@ -48,17 +48,13 @@ export async function openFolder(url, { signal, onProgress, cache = true }) {
       arrived(bytes);
       return new Uint8Array(kept);
     }
-    const data = new Uint8Array(bytes);
-    const reader = (await request(file)).body?.getReader();
-    let filled = 0;
-    for (let chunk; (chunk = (await reader?.read().catch(() => undefined))?.value); ) {
-      if (filled + chunk.length > bytes) throw damaged(file);
-      data.set(chunk, filled);
-      filled += chunk.length;
-      arrived(chunk.length);
-    }
+    const response = await request(file);
+    // Counting chunks costs a tenth of a large download's time, so it is done only for someone who listens.
+    const counter = new TransformStream({ transform: (chunk, out) => (arrived(chunk.length), out.enqueue(chunk)) });
+    const whole = (onProgress ? new Response(response.body?.pipeThrough(counter)) : response).arrayBuffer();
+    const data = new Uint8Array(await whole.catch(() => new ArrayBuffer(0)));
     signal?.throwIfAborted();
-    if (filled < bytes || hash !== (await digest(data))) throw damaged(file);
+    if (hash !== (await digest(data))) throw damaged(file);
     // Later, so that the first result does not wait for the disk. A full cache is no fault.
     if (store) setTimeout(() => store.put(key, new Response(data)).catch(() => {}), 500);
     return data;
