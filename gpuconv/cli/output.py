@@ -63,6 +63,6 @@ def deliver(report: Mapping[str, Any], json_path: Path | None, show: Callable[[M
     if str(json_path) == "-":
         click.echo(text, nl=False)
         return
-    show(report, console())
-    if json_path:
+    if json_path:  # first, since showing may end in a closed pipe
         write_file(json_path, text.encode())
+    show(report, console())

@@ -90,17 +90,17 @@ def profile(
             )
             for target, adapter in places
         ]
+    if html:
+        assert job.source
+        write_file(html, profile_page(job.source.resolve().name, reports).encode())
+    if trace:
+        write_file(trace, json.dumps(trace_events(reports)).encode())
     several = {"format": "gpuconv-profiles", "version": measure.REPORT_VERSION, "profiles": reports}
     deliver(
         reports[0] if len(reports) == 1 else several,
         json_path,
         lambda _, out: terminal.show_profiles(reports, out, every_kernel=every_kernel),
     )
-    if html:
-        assert job.source
-        write_file(html, profile_page(job.source.resolve().name, reports).encode())
-    if trace:
-        write_file(trace, json.dumps(trace_events(reports)).encode())
 
 
 def choose_places(targets: Sequence[str], adapters: Sequence[str]) -> list[tuple[str | None, str | None]]:
