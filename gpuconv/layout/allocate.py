@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-ALIGNMENT = 256  # of a binding's offset, on every device
 _NEAR_ENOUGH = 1.02
 _SEARCH_STEPS = 200_000
 
@@ -29,7 +28,7 @@ class Allocation:
         return sum(self.pool_sizes)
 
 
-def aligned(size: int, alignment: int = ALIGNMENT) -> int:
+def aligned(size: int, alignment: int) -> int:
     return -(-max(size, 1) // alignment) * alignment
 
 
@@ -40,7 +39,7 @@ def lower_bound(tensors: Sequence[Lifetime]) -> int:
 
 
 def allocate(
-    tensors: Sequence[Lifetime], apart: Sequence[tuple[int, int]], max_pool_bytes: int, alignment: int = ALIGNMENT
+    tensors: Sequence[Lifetime], apart: Sequence[tuple[int, int]], max_pool_bytes: int, alignment: int
 ) -> Allocation:
     """Place tensors so that live ones never overlap, and each pair in `apart` lies in two pools.
 
