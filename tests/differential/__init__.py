@@ -1,0 +1,1 @@
+"""Seeded random ONNX graphs, compared with onnxruntime. `python -m tests.differential --help` runs many."""

@@ -1,0 +1,110 @@
+"""From a seed to a model, its feeds and the options to convert it with, and from those to a verdict."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import gpuconv
+from gpuconv.importers import import_model
+from gpuconv.ir import interpreter
+from gpuconv.options import Interface
+from tests.differential import elementwise, layers, movement
+from tests.differential.draft import MAX_ELEMENTS, Tensor, Unfit
+from tests.differential.operands import FLOATS, INTEGERS, Grower
+
+STEPS = [*elementwise.STEPS, *movement.STEPS, *layers.STEPS]
+
+
+@dataclass
+class Case:
+    draft: Grower
+    outputs: list[Tensor]
+    options: dict
+
+    @property
+    def model(self):
+        return self.draft.model(self.outputs)
+
+    def check(self, target, adapter=None):
+        """Raises unless the target, or "interpreter", gives onnxruntime's results."""
+        model = self.model
+        used = {dim.dim_param for x in model.graph.input for dim in x.type.tensor_type.shape.dim}
+        dims = {name: (min(dim), max(dim)) for dim, name in self.draft.symbols.items() if name in used}
+        if target == "interpreter":
+            graph = import_model(model, Interface.parse(dims=dims))
+            return self._compare(model, lambda feed: interpreter.run(graph, feed))
+        bundle = gpuconv.convert(model, targets=[target], dims=dims, **self.options)
+        with gpuconv.Session(bundle, adapter=adapter) as session:
+            self._compare(model, session.run)
+
+    def _compare(self, model, run):
+        for feed in range(self.draft.feeds):
+            results = run({x.name: self.draft.inputs[x.name].values[feed][0] for x in model.graph.input})
+            for y in self.outputs:
+                actual, expected, where = results[y.name], y.values[feed][0], f"{y.name} in run {feed}"
+                if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+                    raise AssertionError(
+                        f"{where} is {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
+                    )
+                error = np.abs(actual.astype(np.float64) - expected).max(initial=0)
+                if not error <= y.tolerance(feed):
+                    raise AssertionError(f"{where} is off by {error:.3g}, where {y.tolerance(feed):.3g} is allowed")
+
+
+def generate(seed):
+    random = np.random.default_rng(seed)
+    symbols = _symbols(random) if random.random() < 0.35 else {}
+    g = Grower(random, int(random.choice([13, 17, 18, 19, 21, 21])), 3 if symbols else 2, symbols)
+    g.pool.append(g.fresh(_first_shape(g), g.pick(*FLOATS * 4, *INTEGERS, "bool"), fixed=0))
+    wanted, steps = g.between(3, 10), 0
+    for _ in range(400):
+        try:
+            made = g.pick(*STEPS)(g)
+        except Unfit:
+            continue
+        g.pool += made if isinstance(made, list) else [made]
+        if (steps := steps + 1) == wanted:
+            break
+    outputs = []
+    for x in reversed(g.pool[1:]):
+        if g.chance(0.1) or not any(x.name in node.input for node in g.model(outputs).graph.node):
+            outputs.append(x)
+    return Case(
+        g, outputs, {"favor": g.pick("speed", "speed", "memory"), "limits": _limits(g) if g.chance(0.3) else {}}
+    )
+
+
+def _symbols(random):
+    """The feeds take the greatest sizes, then the least, then some between."""
+    symbols = {}
+    for name in "NM"[: random.integers(1, 3)]:
+        least = int(random.choice([0, 1, 1, 2, 3, 5]))
+        most = least + int(random.choice([2, 3, 7, 15, 30]))
+        symbols[most, least, int(random.integers(least + 1, most))] = name
+    return symbols
+
+
+def _first_shape(g):
+    while True:
+        shape = [g.size() for _ in range(g.pick(1, 2, 2, 3, 3, 4, 4, 4, 4, 5))]
+        if g.chance(0.15):  # long enough for the other ways to reduce, sort and multiply
+            shape[g.between(0, len(shape) - 1)] = g.pick(64, 130, 257, 300, 1024, 1100)
+        for dim in g.symbols:
+            shape[g.between(0, len(shape) - 1)] = dim
+        if np.prod([np.max(dim) for dim in shape]) <= MAX_ELEMENTS // 4:
+            return shape
+
+
+def _limits(g):
+    """Small enough to split the largest tensors into a few pieces."""
+    largest = max(x.values[0][0].size for x in g.pool)
+    piece = max(1 << (largest // g.pick(1, 2, 4)).bit_length(), 64)
+    return {
+        "max_binding_bytes": 4 * piece,
+        "max_buffer_bytes": g.pick(16 * piece, 1 << 28),
+        "max_storage_buffers": g.pick(5, 6, 8),
+        "max_workgroups": g.pick(64, 65535),
+        "max_workgroup_invocations": g.pick(64, 128, 256),
+        "max_texture_size": 1 << (piece // 4).bit_length() // 2,
+        "max_texture_units": g.pick(4, 8, 16),
+    }

@@ -1,0 +1,49 @@
+"""Checks seeds in another process, since a driver can crash or hang."""
+
+import multiprocessing
+import time
+
+from tests.differential.cases import generate
+
+
+def serve(pipe, adapter):
+    """Answers each (seed, target) with what went wrong, or None, and the processor time that it took."""
+    made, case = None, None
+    for seed, target in iter(pipe.recv, None):
+        start, problem = time.process_time(), None
+        try:
+            made, case = seed, case if seed == made else generate(seed)
+            case.check(target, adapter if target != "wasm" or adapter == "chromium" else None)
+        except Exception as error:
+            problem = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        pipe.send((problem, time.process_time() - start))
+
+
+class Worker:
+    """A process that is replaced when it crashes or hangs."""
+
+    def __init__(self, adapter, timeout):
+        self.adapter, self.timeout, self.process = adapter, timeout, None
+
+    def check(self, seed, target):
+        if not self.process:
+            context = multiprocessing.get_context("spawn")
+            self.pipe, other_end = context.Pipe()
+            self.process = context.Process(target=serve, args=(other_end, self.adapter), daemon=True)
+            self.process.start()
+            other_end.close()
+        try:
+            self.pipe.send((seed, target))
+            if self.pipe.poll(self.timeout):
+                return self.pipe.recv()
+        except (EOFError, OSError):
+            return f"the process ended with status {self.stop()}", 0
+        self.stop()
+        return f"no answer in {self.timeout:g} s", 0
+
+    def stop(self):
+        process, self.process = self.process, None
+        if process:
+            process.kill()
+            process.join()
+            return process.exitcode
