@@ -3,8 +3,8 @@
 MAX_ELEMENTS = 2**31 - 1  # in one tensor, since kernels index with 32-bit integers
 MAX_RANK = 64  # axes of one tensor, which is all that numpy allows
 MAX_NODES = 200_000  # in a file, after inlining its functions, and in the IR after unrolling
-MAX_DEPTH = 32  # subgraphs, functions and nested models, one within another
+MAX_DEPTH = 24  # subgraphs, functions and nested models, one within another; protobuf itself stops near 32
 MAX_TRIPS = 1_000_000  # of one loop
-MAX_SPARSE_BYTES = 2**30  # that one sparse tensor takes once its zeros are written out
+MAX_SPARSE_BYTES = 2**30  # that the sparse tensors of a model take once their zeros are written out
 MAX_YAML_BYTES = 2**20  # in a config or a file of limits
 MAX_YAML_VALUES = 1_000_000  # in such a file, once its aliases are expanded

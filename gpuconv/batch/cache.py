@@ -13,7 +13,8 @@ from pathlib import Path
 
 import gpuconv
 from gpuconv.bundle import load
-from gpuconv.errors import BundleError, UsageError
+from gpuconv.errors import BundleError, ModelError, UsageError
+from gpuconv.importers.companions import locate
 
 _KEPT_SECONDS = 14 * 24 * 3600
 _ENTRY = re.compile("[0-9a-f]{32}")
@@ -43,7 +44,7 @@ class Cache:
             return None
         try:
             parts = [_compiler(), *map(_digest, [model, *_companions(model)]), *map(_portable, arguments)]
-        except (OSError, ValueError):
+        except (OSError, ValueError, ModelError):
             return None  # the conversion will say what is wrong
         return self.folder / hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
@@ -95,4 +96,4 @@ def _companions(model: Path) -> list[Path]:
             spans = [(match.end(), match[1]) for match in _LOCATION.finditer(data)]
             sizes = [(start, sum((byte & 127) << 7 * n for n, byte in enumerate(size))) for start, size in spans]
             names = [data[start : start + size].decode() for start, size in sizes]
-    return [model.parent / name for name in dict.fromkeys(names)]
+    return [locate(name, model.parent, "the file") for name in dict.fromkeys(names)]

@@ -9,19 +9,9 @@ from typing import Any
 
 from gpuconv.errors import ModelError
 from gpuconv.importers.image import with_image_inputs
+from gpuconv.importers.lookalikes import lookalike
 from gpuconv.ir.graph import Graph
 from gpuconv.options import Interface
-
-# Files that are often mistaken for a model, by how they begin.
-_LOOKALIKES = {
-    b"version https://git-lfs": "is a Git LFS pointer, not the model; run `git lfs pull` to fetch it",
-    b"<!doctype html": "is a web page, not a model; download the raw file instead",
-    b"<html": "is a web page, not a model; download the raw file instead",
-    b"pk\x03\x04": "is a zip archive, such as a PyTorch or Keras checkpoint; export the model to ONNX first",
-    b"\x89hdf": "is an HDF5 file, such as a Keras checkpoint; export the model to ONNX first",
-    b"\x80\x02": "is a pickle, such as a PyTorch checkpoint; export the model with torch.onnx.export first",
-    b"\x1f\x8b": "is compressed with gzip; unpack it first",
-}
 
 
 def import_model(model: Any, interface: Interface) -> Graph:
@@ -29,7 +19,7 @@ def import_model(model: Any, interface: Interface) -> Graph:
     name = "onnx"
     if isinstance(model, str | os.PathLike):
         model = Path(model)
-        model = model / "model.json" if (model / "model.json").is_file() else model
+        model = model / "model.json" if os.path.isfile(model / "model.json") else model
         name = detect_format(model)
     # Each format's libraries load only when it is needed.
     samples = {key: shape for key, shape in interface.samples.items() if key not in interface.images}
@@ -40,18 +30,19 @@ def import_model(model: Any, interface: Interface) -> Graph:
 
 def detect_format(path: Path) -> str:
     """onnx, tflite or tfjs, by the file's content and never by its name."""
+    if os.path.isdir(path):
+        raise ModelError(f"{path} {lookalike(path, b'')}")
     try:
         with path.open("rb") as file:
             start = file.read(256)
-    except FileNotFoundError:
+    except (FileNotFoundError, ValueError):
         raise ModelError(f"{path} does not exist; check the path") from None
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}; give the path of a model file") from None
     if not start:
         raise ModelError(f"{path} is empty; export or download it again")
-    for prefix, what in _LOOKALIKES.items():
-        if start.lstrip().lower().startswith(prefix):
-            raise ModelError(f"{path} {what}")
+    if what := lookalike(path, start):
+        raise ModelError(f"{path} {what}")
     if start[4:8] == b"TFL3":
         return "tflite"
     return "tfjs" if start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{") else "onnx"

@@ -1,13 +1,15 @@
 """Settles the inputs of a model, in any format, from what the file declares and what the user gave."""
 
 import shlex
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gpuconv.errors import InputError, UsageError, choices
+from gpuconv.errors import InputError, ModelError, UsageError, choices
+from gpuconv.importers.bounds import check_shape
 from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.dtypes import DType, is_float
 from gpuconv.ir.index import Index, Symbol
@@ -30,6 +32,11 @@ def bind_inputs(
 ) -> dict[str, Value]:
     """A value for each input. Those in `unused` were cut off by --output, and need no size."""
     names = [item.name for item in declared]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ModelError(f"the model has {count} inputs called {name!r}; export it again")
+    for item in declared:
+        check_shape(f"input {item.name!r}", [1 if isinstance(dim, str | None) else dim for dim in item.shape or ()])
     for flag, given in ("--shape", interface.shapes), ("--fix", interface.fix), ("the data", interface.samples):
         for name in given:
             if name not in names:

@@ -9,9 +9,10 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from gpuconv.errors import ModelError, UnsupportedError
-from gpuconv.importers.companions import belongs_to
+from gpuconv.importers.bounds import check_shape, too_deep
+from gpuconv.importers.companions import locate, read_bytes
 from gpuconv.importers.interface import Declared
-from gpuconv.ir.builder import MAX_ELEMENTS
+from gpuconv.importers.onnx.outline import checked
 from gpuconv.ir.dtypes import DType
 
 _PACKED_TYPES = {"INT4": (4, True), "UINT4": (4, False), "INT2": (2, True), "UINT2": (2, False)}  # bits, signed
@@ -20,16 +21,18 @@ _PACKED_TYPES = {"INT4": (4, True), "UINT4": (4, False), "INT2": (2, True), "UIN
 def read_model(model: Any) -> onnx.ModelProto:
     """Parse by content: `onnx.load` trusts the extension, and accepts files that hold no model."""
     name = str(model) if isinstance(model, Path) else "the model"
-    if isinstance(model, Path):
+    if is_file := isinstance(model, Path):
         try:
-            model = onnx.ModelProto.FromString(model.read_bytes())
-        except DecodeError:
+            model = onnx.ModelProto.FromString(read_bytes(model).data)
+        except DecodeError as error:
+            if "depth" in str(error).lower():
+                raise too_deep() from None
             raise ModelError(f"{name} is cut short or is not an ONNX model; export or download it again") from None
     if not isinstance(model, onnx.ModelProto):
         raise ModelError(f"a model is a path or an onnx.ModelProto, not {type(model).__name__}")
     if not model.graph.output or not model.opset_import:
         raise ModelError(f"{name} is cut short or is not an ONNX model: it has no outputs or no opset; export it again")
-    return model
+    return checked(model, in_place=is_file)
 
 
 def element_type(code: int) -> DType:
@@ -59,6 +62,7 @@ def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
 def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> np.ndarray:
     """`folder` is where the model lies; external data must lie there too."""
     dtype = element_type(tensor.data_type)
+    check_shape(f"tensor {tensor.name!r}", list(tensor.dims))
     try:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             return _map_external(tensor, dtype, folder)
@@ -70,6 +74,7 @@ def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> np.ndarray:
 def read_codes(tensor: onnx.TensorProto, folder: Path | None) -> np.ndarray:
     """A tensor of 2-bit or 4-bit integers, with a byte for each."""
     bits, signed = _PACKED_TYPES[onnx.TensorProto.DataType.Name(tensor.data_type)]
+    check_shape(f"tensor {tensor.name!r}", list(tensor.dims))
     count = math.prod(tensor.dims)
     packed = onnx.TensorProto()
     packed.CopyFrom(tensor)
@@ -84,8 +89,6 @@ def is_packed(tensor: onnx.TensorProto) -> bool:
 
 def read_sparse(tensor: onnx.SparseTensorProto, folder: Path | None) -> np.ndarray:
     values, indices = read_tensor(tensor.values, folder), read_tensor(tensor.indices, folder)
-    if math.prod(tensor.dims) > MAX_ELEMENTS:
-        raise UnsupportedError(f"sparse tensor {tensor.values.name!r} has more than {MAX_ELEMENTS:,} elements")
     try:
         dense = np.zeros(tuple(tensor.dims), values.dtype)
         dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
@@ -96,16 +99,13 @@ def read_sparse(tensor: onnx.SparseTensorProto, folder: Path | None) -> np.ndarr
 
 def _map_external(tensor: onnx.TensorProto, dtype: DType, folder: Path | None) -> np.ndarray:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = Path(entries.get("location", ""))
+    location, offset = entries.get("location", ""), int(entries.get("offset", 0))
     if folder is None:
         raise ModelError(f"tensor {tensor.name!r} is stored in {location}; pass the model's path instead of the proto")
-    path = folder / location
-    if location.anchor or ".." in location.parts or not belongs_to(path, folder):
-        raise ModelError(f"tensor {tensor.name!r} is stored in {location}, outside the model's folder; move it there")
-    if 0 in tensor.dims:
-        return np.empty(tuple(tensor.dims), dtype)
-    try:
-        mapped = np.memmap(path, dtype, "r", int(entries.get("offset", 0)), tuple(tensor.dims) or (1,))
-    except OSError as error:
-        raise ModelError(f"cannot read the model's weights from {path}: {error.strerror}") from None
-    return np.asarray(mapped).reshape(tuple(tensor.dims))
+    path, size = locate(location, folder, "the file of weights"), math.prod(tensor.dims) * dtype.itemsize
+    if offset < 0 or 0 < int(entries.get("length", 0)) < size:
+        raise ValueError("the range does not hold the tensor")
+    data = read_bytes(path, offset, size)
+    if len(data) < size:
+        raise ModelError(f"{path} ends before tensor {tensor.name!r} does; export or download it again")
+    return data.view(dtype).reshape(tuple(tensor.dims))

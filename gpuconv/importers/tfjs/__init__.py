@@ -28,6 +28,6 @@ def import_tfjs(path: Path, interface: Interface) -> Graph:
         return import_layers(topology, weights, interface)
     except RecursionError:
         raise ModelError("the model's functions or layers refer to themselves, or nest too deeply") from None
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, StopIteration) as error:
         # JSON of the wrong structure surfaces as these.
         raise ModelError(f"{path} is not a valid TF.js model ({error!r}); export it again") from error

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpuconv.errors import ModelError, UnsupportedError
-from gpuconv.importers.companions import belongs_to
+from gpuconv.importers.bounds import check_shape
+from gpuconv.importers.companions import locate, read_bytes
 from gpuconv.ir.dtypes import FLOAT32, INT32
 
 _PLAIN = ("float32", "int32", "bool")
@@ -27,11 +28,11 @@ class Weights(dict[str, np.ndarray | str]):
 
 
 def read_weights(manifest: Sequence[Mapping[str, Any]], folder: Path) -> Weights:
-    weights = Weights()
+    weights, seen = Weights(), set[Path]()
     for group in manifest:
-        shards = [(name, _read_shard(name, folder)) for name in group["paths"]]
-        data, offset = b"".join(content for _, content in shards), 0
-        spans = []
+        shards = [(name, _read_shard(name, folder, seen)) for name in group["paths"]]
+        data = shards[0][1] if len(shards) == 1 else b"".join(content for _, content in shards)
+        spans, offset = [], 0
         for entry in group["weights"]:
             spans.append((entry, offset, offset := _end(entry, data, offset)))
         if offset != len(data):
@@ -40,19 +41,16 @@ def read_weights(manifest: Sequence[Mapping[str, Any]], folder: Path) -> Weights
     return weights
 
 
-def _read_shard(name: str, folder: Path) -> bytes:
-    spelled, path = PureWindowsPath(name), folder / name  # Windows' rules see both kinds of slash, and drives
-    if spelled.anchor or ".." in spelled.parts or "://" in name or not belongs_to(path, folder):
-        raise ModelError(f"the weight shard {name!r} lies outside the model's folder; move it there")
-    if not path.is_file():
-        raise ModelError(f"the weight shard {name!r} is missing; put it in {folder}")
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise ModelError(f"cannot read the weight shard {name!r}: {error.strerror}") from None
+def _read_shard(name: str, folder: Path, seen: set[Path]) -> memoryview:
+    """A shard counts once, so that a model's weights are never larger than its files."""
+    path = locate(name, folder, "the weight shard")
+    if path in seen:
+        raise ModelError(f"the weightsManifest lists the shard {name!r} twice; export the model again")
+    seen.add(path)
+    return read_bytes(path).data
 
 
-def _mismatch(shards: Sequence[tuple[str, bytes]], needed: int) -> str:
+def _mismatch(shards: Sequence[tuple[str, memoryview]], needed: int) -> str:
     """The manifest gives no sizes, but all shards except the last are written alike, which shows the odd one."""
     sizes = [len(content) for _, content in shards]
     gap = needed - sum(sizes)
@@ -73,13 +71,13 @@ def _stored_type(entry: Mapping[str, Any]) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-def _end(entry: Mapping[str, Any], data: bytes, offset: int) -> int:
-    if any(size < 0 for size in entry["shape"]):
-        raise ModelError(f"the weight {entry['name']!r} has the shape {entry['shape']}; export the model again")
+def _end(entry: Mapping[str, Any], data: bytes | memoryview, offset: int) -> int:
+    check_shape(f"the weight {entry['name']!r}", entry["shape"])
     count = math.prod(entry["shape"])
     if entry["dtype"] != "string":
         return offset + count * _stored_type(entry).itemsize
-    for _ in range(min(count, len(data) + 1)):  # each string follows its length
+    while count and offset <= len(data):  # each string follows its length
+        count -= 1
         offset += 4 + int.from_bytes(data[offset : offset + 4], "little")
     return offset
 
@@ -91,4 +89,4 @@ def _decode(entry: Mapping[str, Any], data: memoryview) -> np.ndarray | str:
     if stored.dtype.kind == "u":
         real = stored * float(entry["quantization"]["scale"]) + entry["quantization"]["min"]
         return np.asarray(np.floor(real + 0.5), INT32) if entry["dtype"] == "int32" else np.asarray(real, FLOAT32)
-    return stored.astype(entry["dtype"])
+    return stored.astype(entry["dtype"], copy=False)

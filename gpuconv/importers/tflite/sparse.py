@@ -1,15 +1,13 @@
 """Sparse tensors: a tree with a level for each axis and each axis of a block, dense or compressed by rows."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tflite
 
-from gpuconv.errors import UnsupportedError
+from gpuconv.caps import MAX_RANK
 from gpuconv.importers.tflite.options import enum_name, vector
-from gpuconv.ir.builder import MAX_ELEMENTS
 
 
 @dataclass(frozen=True)
@@ -25,14 +23,21 @@ class Layout:
     blocked: tuple[int, ...]  # the tensor's axis that each axis of the block divides
     levels: list[Level]
 
+    @property
+    def size(self) -> int:
+        """How many numbers describe it."""
+        arrays = (part for level in self.levels for part in (level.segments, level.indices) if part is not None)
+        return len(self.order) + len(self.blocked) + sum(map(len, arrays))
+
+    def _most_parents(self) -> int:
+        return max((len(level.segments) for level in self.levels if level.segments is not None), default=0)
+
     def densify(self, elements: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        if math.prod(shape) > MAX_ELEMENTS:
-            raise UnsupportedError(f"a sparse tensor of shape {list(shape)} has more than {MAX_ELEMENTS:,} elements")
         paths = np.zeros((1, 0), np.int64)  # a row for each node at this depth
         for level in self.levels:
             if level.segments is None or level.indices is None:
-                if len(paths) * level.size > math.prod(shape):
-                    raise ValueError("a level is larger than the tensor")
+                if len(paths) * level.size > max(elements.size, self._most_parents()):
+                    raise ValueError("a level has more nodes than the data could fill")
                 counts, steps = np.full(len(paths), level.size), np.tile(np.arange(level.size), len(paths))
             else:
                 counts, steps = np.diff(level.segments), level.indices
@@ -50,6 +55,8 @@ class Layout:
 
 def read_layout(sparsity: Any) -> Layout:
     order = vector(sparsity, "TraversalOrder")
+    if len(order) > 2 * MAX_RANK:
+        raise ValueError("there are more levels than axes")
     levels = [_level(sparsity.DimMetadata(n)) for n in range(len(order))]
     return Layout(order, vector(sparsity, "BlockMap"), levels)
 

@@ -6,7 +6,15 @@ from typing import Any
 from gpuconv.errors import ModelError, UnsupportedError, UsageError, choices
 from gpuconv.importers.interface import Declared, bind_inputs
 from gpuconv.importers.tfjs.graph.flow import Flow, Importer
-from gpuconv.importers.tfjs.graph.nodes import Node, Port, element_type, needed_nodes, read_functions, read_nodes
+from gpuconv.importers.tfjs.graph.nodes import (
+    Node,
+    Port,
+    check_calls,
+    element_type,
+    needed_nodes,
+    read_functions,
+    read_nodes,
+)
 from gpuconv.importers.tfjs.weights import Weights
 from gpuconv.importers.unsupported import refuse_unsupported
 from gpuconv.ir.builder import Value
@@ -21,6 +29,7 @@ def import_graph(model: Mapping[str, Any], weights: Weights, interface: Interfac
     outputs = _outputs(nodes, signature, interface.outputs)
     needed = needed_nodes(nodes, [port.node for port in outputs.values()])
     importer = Importer(weights, read_functions(topology.get("library") or {}))
+    check_calls(needed, importer.functions)
     refuse_unsupported(importer.unsupported(needed))
 
     # A placeholder with a default is a constant, unless the signature or the user speaks of it as an input.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gpuconv.errors import ModelError, UnsupportedError
+from gpuconv.importers.bounds import check_nesting, check_node_count
 from gpuconv.ir.dtypes import BOOL, FLOAT32, INT32, DType
 
 # These repeat the number or the types of a node's tensors, or tell TensorFlow how to schedule it.
@@ -92,7 +93,10 @@ def element_type(name: str) -> DType:
 
 
 def read_nodes(entries: Sequence[Mapping[str, Any]]) -> dict[str, Node]:
+    check_node_count(len(entries))
     operators = {entry["name"]: entry["op"] for entry in entries}
+    if not all(isinstance(text, str) for pair in operators.items() for text in pair):
+        raise ModelError("the name or the operator of a node is not text; export the model again")
     nodes = {}
     for entry in entries:
         names, given = entry.get("input") or [], entry.get("attr") or {}
@@ -114,6 +118,15 @@ def read_functions(library: Mapping[str, Any]) -> dict[str, Function]:
         results = [Port.parse(entry["ret"][result["name"]], operators) for result in signature.get("outputArg") or []]
         functions[signature["name"]] = Function(nodes, [p["name"] for p in signature.get("inputArg") or []], results)
     return functions
+
+
+def check_calls(nodes: Iterable[Node], functions: Mapping[str, Function]) -> None:
+    def outline(name: str | None) -> tuple[int, list[str]]:
+        body = list(nodes if name is None else functions[name].nodes.values())
+        values = (value for node in body for value in node.attributes.values())
+        return len(body), [value for value in values if isinstance(value, FunctionName) and value in functions]
+
+    check_nesting([None], outline)
 
 
 def needed_nodes(nodes: Mapping[str, Node], names: Iterable[str], given: Iterable[str] = ()) -> list[Node]:

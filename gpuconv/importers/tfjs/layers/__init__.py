@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from gpuconv.errors import ModelError, UnsupportedError, UsageError, choices
+from gpuconv.importers.bounds import check_nesting
 from gpuconv.importers.interface import Declared, bind_inputs
 from gpuconv.importers.tensorflow.arguments import option
 from gpuconv.importers.tfjs.layers import basic, recurrent, spatial  # noqa: F401  (importing them fills the table)
@@ -26,6 +27,7 @@ def import_layers(topology: Mapping[str, Any], weights: Weights, interface: Inte
     model = topology.get("model_config", topology)
     if model.get("class_name") not in MODELS:
         raise ModelError("the modelTopology is neither a graph nor a Sequential or Functional model; export it again")
+    _check_nesting(model)
     network = read_network(model)
     outputs = _outputs(network, interface.outputs)
     calls = network.needed(outputs.values())
@@ -37,6 +39,22 @@ def import_layers(topology: Mapping[str, Any], weights: Weights, interface: Inte
     inputs = bind_inputs(builder, [_declare(*item) for item in network.inputs.items()], interface, unused)
     results = Context(Store(builder, weights)).run(network, inputs, list(outputs.values()))
     return builder.finish(dict(zip(outputs, results)))
+
+
+def _check_nesting(model: Mapping[str, Any]) -> None:
+    entries = {id(model): model}
+
+    def outline(key: int) -> tuple[int, list[int]]:
+        inner, config = [], entries[key]["config"]
+        if entries[key]["class_name"] in MODELS:
+            network = read_network(entries[key])
+            inner = [network.layers[name] for name, _ in network.calls if name in network.layers]
+        elif "layer" in config:
+            inner = [config["layer"]] * (2 if entries[key]["class_name"] == "Bidirectional" else 1)
+        entries.update({id(entry): entry for entry in inner})
+        return len(inner), list(map(id, inner))
+
+    check_nesting([id(model)], outline)
 
 
 def _outputs(network: Network, wanted: Sequence[str]) -> dict[str, Port]:

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from gpuconv.errors import ModelError, UnsupportedError
+from gpuconv.importers.bounds import check_node_count
 
 MODELS = ("Sequential", "Functional", "Model")
 
@@ -58,9 +59,11 @@ class Network:
 
 def read_network(model: Mapping[str, Any]) -> Network:
     config = model["config"]
+    listed = config if isinstance(config, list) else config["layers"]
+    check_node_count(len(listed))
     if model["class_name"] == "Sequential":
-        return _sequential(config if isinstance(config, list) else config["layers"])
-    entries = {entry.get("name") or entry["config"]["name"]: entry for entry in config["layers"]}
+        return _sequential(listed)
+    entries = {entry.get("name") or entry["config"]["name"]: entry for entry in listed}
     calls = {
         (name, number): _arguments(name, node)
         for name, entry in entries.items()

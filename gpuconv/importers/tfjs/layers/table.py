@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -67,10 +68,20 @@ class Store:
     weights: Weights
     constants: dict[str, Value] = field(default_factory=dict)  # so that a shared layer shares its weights
 
+    @cached_property
+    def _keys(self) -> dict[tuple[str, str], list[str]]:
+        """The weights by each part of their scope, and their own name."""
+        keys: dict[tuple[str, str], list[str]] = {}
+        for key in self.weights:
+            *scopes, name = key.split("/")
+            for scope in set(scopes):
+                keys.setdefault((scope, name), []).append(key)
+        return keys
+
     def find(self, path: Sequence[str], name: str, direction: str) -> Value:
         """A weight is named after its layer, or a wrapper of it, and converters add scopes before and after that."""
-        keys = [key for key in self.weights if key.rpartition("/")[2] == name]
-        keys = [key for key in keys if f"/{direction}" in f"/{key}"]
+        near = (key for owner in path for key in self._keys.get((owner.rpartition("/")[2], name), ()))
+        keys = [key for key in dict.fromkeys(near) if f"/{direction}" in f"/{key}"]
         exact = ([key for key in keys if key == "/".join([*path[start:], name])] for start in range(len(path)))
         scoped = ([key for key in keys if f"/{owner}/" in f"/{key}"] for owner in path)
         found = next(filter(None, chain(exact, scoped)), [])
