@@ -7,9 +7,9 @@ import gpuconv
 
 ROOT = Path(gpuconv.__file__).parent
 ORDER = [
-    *("errors", "caps", "target", "progress", "options", "bundle", "ir", "nn", "importers", "passes", "layout"),
-    *("schedule", "codegen", "targets", "dump", "compiler", "runtime", "api", "backend", "profile", "batch", "cli"),
-    "__main__",
+    *("errors", "caps", "target", "progress", "options", "wgsl", "bundle", "ir", "nn", "importers", "passes"),
+    *("layout", "schedule", "codegen", "targets", "dump", "compiler", "runtime", "api", "backend", "profile", "batch"),
+    *("cli", "__main__"),
 ]
 
 
@@ -32,7 +32,7 @@ def test_each_folder_imports_only_those_above_it():
         if name[0] == "gpuconv" and name[1:] and name[1] in ORDER and own != "__init__"
     }
     assert {(own, other) for own, other in pairs if ORDER.index(other) > ORDER.index(own)} == set()
-    for_runtime = {"bundle", "caps", "errors", "progress", "runtime", "target"}
+    for_runtime = {"bundle", "caps", "errors", "progress", "runtime", "target", "wgsl"}
     assert {other for own, other in pairs if own == "runtime"} <= for_runtime
 
 

@@ -1,0 +1,8 @@
+"""What a user's WGSL binds, and how host values become the bytes of its types."""
+
+from gpuconv.wgsl.entry import Binding, Entry, reflect
+from gpuconv.wgsl.fitting import is_plain, packed_bytes
+from gpuconv.wgsl.packing import pack, unpack
+from gpuconv.wgsl.types import Type
+
+__all__ = ["Binding", "Entry", "Type", "is_plain", "pack", "packed_bytes", "reflect", "unpack"]
