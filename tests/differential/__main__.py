@@ -39,9 +39,8 @@ def main():
         list(pool.map(work, range(options.jobs)))
     failed, counts = sorted({seed for seed, _ in failures}), Counter(target for _, target in failures)
     each = ", ".join(f"{counts[target]} on {target}" for target in options.targets)
-    print(
-        f"{len(failed)} of {len(options.seeds)} seeds failed ({each}); {sum(seconds) / len(options.seeds):.2f} CPU-s a seed"
-    )
+    average = sum(seconds) / len(options.seeds)
+    print(f"{len(failed)} of {len(options.seeds)} seeds failed ({each}); {average:.2f} CPU-s a seed")
     return bool(failed)
 
 

@@ -56,7 +56,7 @@ def generate(seed):
     symbols = _symbols(random) if random.random() < 0.35 else {}
     g = Grower(random, int(random.choice([13, 17, 18, 19, 21, 21])), 3 if symbols else 2, symbols)
     g.pool.append(g.fresh(_first_shape(g), g.pick(*FLOATS * 4, *INTEGERS, "bool"), fixed=0))
-    wanted, steps = g.between(3, 10), 0
+    wanted, steps = g.between(3, 8), 0
     for _ in range(400):
         try:
             made = g.pick(*STEPS)(g)

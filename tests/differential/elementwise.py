@@ -4,14 +4,13 @@ import numpy as np
 
 from tests.differential.operands import FLOATS, INTEGERS
 
-_SMOOTH = """Exp Sin Cos Tan Atan Sinh Cosh Tanh Asinh Erf Sigmoid Softplus Softsign HardSwish Mish Selu Gelu
-Reciprocal""".split()
+_SMOOTH = "Exp Sin Cos Tan Atan Sinh Cosh Tanh Asinh Erf Sigmoid Softplus Softsign HardSwish Mish Selu Gelu Reciprocal"
 _DOMAINS = {"Log": (0.01, 99), "Sqrt": (0, 99), "Acosh": (1.1, 99), "Asin": (-0.9, 0.9), "Acos": (-0.9, 0.9)}
 _DOMAINS["Atanh"] = -0.9, 0.9
 
 
 def smooth(g):
-    return g.node(g.pick(*_SMOOTH), g.any("f", empty=True))
+    return g.node(g.pick(*_SMOOTH.split()), g.any("f", empty=True))
 
 
 def bounded(g):
@@ -79,7 +78,9 @@ def variadic(g):
 def compare(g):
     x = g.any("fiu", empty=True)
     op = g.pick("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
-    return g.node(op, x, g.partner(x), exact=True)
+    y = g.partner(x)
+    g.node("Less", x, y, exact=True)  # errors make no floats equal, but near a tie they change the order
+    return g.node(op, x, y, exact=True)
 
 
 def logic(g):

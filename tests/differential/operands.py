@@ -57,6 +57,8 @@ class Grower(Draft):
         if x.dtype.kind == "f" and dtype.kind in "iu":  # a float outside the integer's range is undefined
             bounds = np.array([0 if dtype.kind == "u" else -100, 100], x.dtype)
             x = self.node("Clip", x, *bounds, exact=True)
+        if x.dtype.kind == "f" and dtype.kind == "b":  # errors make no float zero, but near zero they change its sign
+            self.node("Sign", x, exact=True)
         return self.node("Cast", x, to=helper.np_dtype_to_tensor_dtype(dtype), exact=True)
 
     def partner(self, x, dtype=None, widen=True):
