@@ -67,7 +67,7 @@ def export(path: Path) -> None:
 
 
 def ours(path: Path, limits: str) -> Step:
-    session = gpuconv.Session(gpuconv.convert(path, limits=limits), state=CACHE)
+    session = gpuconv.Session(gpuconv.convert(path, limits=limits, state=CACHE))
 
     def step(token: int, position: int) -> np.ndarray:
         start = {} if position else dict.fromkeys(CACHE, EMPTY)

@@ -1,5 +1,6 @@
 """`gpuconv.convert`."""
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,6 +24,9 @@ def convert(
     dims: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
     fix: Mapping[str, Any] | None = None,
+    bounds: Mapping[str, int] | None = None,
+    state: Mapping[str, str] | None = None,
+    sizes_from_inputs: bool = True,
     image_inputs: Mapping[str, Mapping[str, Any]] | None = None,
     limits: LimitsSpec = "web",
     favor: str = "speed",
@@ -36,11 +40,14 @@ def convert(
 
     `shapes` gives inputs their sizes, or names their axes, and `dims` gives each named axis a size or
     (minimum, maximum[, step]). `outputs` cuts the model at tensors, and `fix` turns inputs into constants.
+    `bounds` caps sizes that the data decides; without `sizes_from_inputs`, a size that a small input's values
+    decide is refused instead. `state` maps inputs to the outputs that feed them in the next run.
     `image_inputs` maps inputs that should take a picture to their {"mean": ..., "scale": ...}.
     `limits` is a profile's name, a YAML file, or a mapping laid over "web". Only `limits="adapter"` needs a GPU: it
     takes the limits of `adapter`.
     """
-    interface = Interface.parse(shapes, dims, outputs, fix, image_inputs)
+    interface = Interface.parse(shapes, dims, outputs, fix, image_inputs, bounds, state)
+    interface = dataclasses.replace(interface, sizes_from_inputs=sizes_from_inputs)
     destinations = choose_destinations(
         targets, limits=limits, favor=favor, precision=precision, keep_fp32=keep_fp32, tuning=tuning, adapter=adapter
     )

@@ -78,7 +78,7 @@ class Prepared(base.BackendRep):
         self.close()
         while True:
             fix = {**(self._options.get("fix") or {}), **{name: arrays[name] for name in self._fixed if arrays}}
-            options = {**self._options, "shapes": self._shapes_for(arrays), "fix": fix}
+            options = {"sizes_from_inputs": False, **self._options, "shapes": self._shapes_for(arrays), "fix": fix}
             try:
                 bundle = convert(self._model, targets=[self._target], adapter=self._adapter, **options)
                 break

@@ -1,7 +1,7 @@
 """The pipeline: import, simplify, then for each target lay out, schedule and emit."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -12,12 +12,15 @@ from gpuconv.bundle import Bundle, manifest
 from gpuconv.dump import Dump
 from gpuconv.errors import UsageError, choices
 from gpuconv.importers import import_model
+from gpuconv.ir import index as ix
+from gpuconv.ir.control import changes
 from gpuconv.ir.dtypes import storage_type
 from gpuconv.ir.graph import Graph
 from gpuconv.ir.nodes import Node
 from gpuconv.layout import lay_out
 from gpuconv.options import Destination, Interface
-from gpuconv.passes import simplify
+from gpuconv.passes import clean, simplify
+from gpuconv.passes.state import keep_state, match_state
 from gpuconv.progress import Progress, quiet
 from gpuconv.schedule import Schedule, schedule
 from gpuconv.schedule.choose import must_expand
@@ -32,10 +35,11 @@ class Compilation:
     progress: Progress = quiet
     rewrites: Counter[str] = field(default_factory=Counter)
     schedules: list[tuple[Destination, Schedule]] = field(default_factory=list)
+    state: list[manifest.State] = field(default_factory=list)
 
     def read(self, model: Any, interface: Interface) -> None:
         self.progress("importing", 0, None)
-        self.take(import_model(model, interface), interface.images)
+        self.take(import_model(model, interface), interface.images, interface.state)
 
     def describe(self, graph: Graph, images: Collection[str] = ()) -> None:
         """Note the interface while it still has the model's own types."""
@@ -44,10 +48,18 @@ class Compilation:
         self.outputs = [_describe(name, node, False) for name, node in graph.outputs.items()]
         self.sources = {name for node in graph.nodes for name in node.sources}
 
-    def take(self, graph: Graph, images: Collection[str] = ()) -> None:
+    def take(self, graph: Graph, images: Collection[str] = (), state: Mapping[str, str] | None = None) -> None:
         self.describe(graph, images)
         self.progress("simplifying", 0, None)
-        self.graph = self.dump.graph("simplify", simplify(self.dump.graph("import", graph), self.rewrites))
+        pairs = match_state(graph, state or {})
+        graph = simplify(self.dump.graph("import", graph), self.rewrites)
+        if pairs:
+            graph = clean(keep_state(graph, pairs))
+            shapes = {tensor.name: tensor.shape for tensor in self.outputs}
+            rooms = {node.name: list(map(ix.high, node.shape)) for node in graph.inputs}
+            self.state = [manifest.State(name, source, shapes[source], rooms[name]) for name, source in pairs.items()]
+            self.outputs = [tensor for tensor in self.outputs if tensor.name in graph.outputs]
+        self.graph = self.dump.graph("simplify", graph)
 
     def lay_out(self, destinations: Sequence[Destination]) -> None:
         for destination in destinations:
@@ -66,9 +78,20 @@ class Compilation:
             target = import_module(f"gpuconv.targets.{destination.target}")
             plans.append(target.emit_plan(scheduled, destination, assets, self.progress))
         self.dump.plans(plans, assets.kernels)
-        symbols = [manifest.Symbol(s.name, s.minimum, s.maximum, s.step) for s in self.graph.symbols]
+        inner = set(changes(self.graph.control))
+        symbols = [manifest.Symbol(s.name, s.minimum, s.maximum, s.step, s in inner) for s in self.graph.symbols]
         header = manifest.FORMAT, manifest.VERSION, f"gpuconv {__version__}"
-        contents = manifest.Manifest(*header, symbols, self.inputs, self.outputs, assets.blobs, assets.kernels, plans)
+        contents = manifest.Manifest(
+            *header,
+            symbols,
+            self.inputs,
+            self.outputs,
+            assets.blobs,
+            assets.kernels,
+            plans,
+            self.state,
+            list(self.graph.notices),
+        )
         return Bundle(contents, assets.data)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuconv.errors import UsageError
-from gpuconv.target import Limits
+from gpuconv.target import Limits, parse_size
 
 ShapeSpec = tuple[int | str, ...]
 
@@ -38,6 +38,9 @@ class Interface:
     outputs: Sequence[str] = ()
     fix: Mapping[str, Any] = field(default_factory=dict)
     images: Mapping[str, Normalization] = field(default_factory=dict)
+    bounds: Mapping[str, int] = field(default_factory=dict)  # on sizes that the data decides
+    state: Mapping[str, str] = field(default_factory=dict)  # inputs, and the outputs that feed them in the next run
+    sizes_from_inputs: bool = True  # whether the values in a small input may decide a size, without --fix
     samples: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # shapes of real inputs, for what is left free
 
     @staticmethod
@@ -47,8 +50,11 @@ class Interface:
         outputs: Sequence[str] | None = None,
         fix: Mapping[str, Any] | None = None,
         images: Mapping[str, Mapping[str, Any]] | None = None,
+        bounds: Mapping[str, Any] | None = None,
+        state: Mapping[str, str] | None = None,
     ) -> "Interface":
-        for keyword, value in ("shapes", shapes), ("dims", dims), ("fix", fix), ("image_inputs", images):
+        named = {"shapes": shapes, "dims": dims, "fix": fix, "image_inputs": images, "bounds": bounds, "state": state}
+        for keyword, value in named.items():
             if value is not None and not isinstance(value, Mapping):
                 raise UsageError(f"{keyword} must map names to values, not be {value!r}")
         return Interface(
@@ -57,6 +63,8 @@ class Interface:
             outputs=(outputs,) if isinstance(outputs, str) else tuple(outputs or ()),
             fix=dict(fix or {}),
             images={name: parse_normalization(name, given) for name, given in (images or {}).items()},
+            bounds={name: parse_size(most, f"the bound on {name!r}") for name, most in (bounds or {}).items()},
+            state={str(name): str(source) for name, source in (state or {}).items()},
         )
 
 

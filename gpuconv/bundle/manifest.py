@@ -1,7 +1,7 @@
 """The manifest's types. Their fields are the JSON's keys."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 FORMAT = "gpuconv"
@@ -42,6 +42,7 @@ class Symbol:
     min: int
     max: int
     step: int
+    inner: bool = False  # set by the plan's statements, not by an input's shape
 
     def __str__(self) -> str:
         return f"{self.min}..{self.max}" + (f":{self.step}" if self.step > 1 else "")
@@ -84,7 +85,7 @@ class Guard:
 
 @dataclass(frozen=True)
 class Pool:
-    """A buffer or a texture. Its role is weights (filled from a blob), scratch, inputs, outputs or sizes."""
+    """A buffer or a texture. Its role is weights (filled from a blob), scratch, inputs, outputs, state or sizes."""
 
     role: str
     bytes: int
@@ -132,6 +133,37 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Statement:
+    """What `op` does:
+
+    run    the steps from `steps[0]` up to `steps[1]`
+    read   the int32 in `view` into the symbol, failing with `message` outside its range; with no symbol, a status
+    set    the `symbols` to the `sizes`, all at once
+    check  that the size is 0, or fail with `message`
+    if     the size is not 0, the first of the `blocks`, else the second
+    loop   the block, while the size is not 0
+    """
+
+    op: str
+    symbols: list[str] = field(default_factory=list)
+    sizes: list[Size] = field(default_factory=list)
+    steps: list[int] = field(default_factory=list)
+    view: int | None = None
+    message: str = ""
+    blocks: "list[list[Statement]]" = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class State:
+    """An input that keeps the model's `output` from the last run, which had this `shape`. It is stored at `room`."""
+
+    input: str
+    output: str
+    shape: list[Size]
+    room: list[int]
+
+
+@dataclass(frozen=True)
 class Requirements:
     features: list[str]
     limits: dict[str, int]
@@ -171,6 +203,7 @@ class Plan:
     notes: int  # the blob that explains the plan to `inspect`
     texture_width: int | None = None
     module: Module | None = None
+    control: list[Statement] | None = None  # without it, every step runs once, in order
 
 
 @dataclass(frozen=True)
@@ -184,3 +217,5 @@ class Manifest:
     blobs: list[Blob]
     kernels: list[Kernel]
     plans: list[Plan]
+    state: list[State] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)  # what conversion had to say, such as the bounds that it chose

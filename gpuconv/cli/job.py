@@ -22,8 +22,26 @@ if TYPE_CHECKING:
     from gpuconv.compiler import Compilation
     from gpuconv.options import Destination
 
-_MODEL_KEYS = ("shapes", "dims", "outputs", "fix", "image_inputs", "image_mean", "image_scale", "dump")
-_FLAGS = {"shapes": "shape", "dims": "dim", "outputs": "output", "targets": "target", "image_inputs": "image-input"}
+_MODEL_KEYS = (
+    "shapes",
+    "dims",
+    "outputs",
+    "fix",
+    "bounds",
+    "state",
+    "image_inputs",
+    "image_mean",
+    "image_scale",
+    "dump",
+)
+_FLAGS = {
+    "bounds": "bound",
+    "shapes": "shape",
+    "dims": "dim",
+    "outputs": "output",
+    "targets": "target",
+    "image_inputs": "image-input",
+}
 
 
 class Job:
@@ -88,11 +106,21 @@ class Job:
         images = dict.fromkeys(options.get("image_inputs", ()), pixels)
         if any(pixels.values()) and not images:
             raise UsageError("--image-mean and --image-scale need an --image-input NAME to apply to")
-        self.interface = Interface.parse(options["shapes"], options["dims"], options["outputs"], fix, images)
+        self.interface = Interface.parse(
+            options["shapes"],
+            options["dims"],
+            options["outputs"],
+            fix,
+            images,
+            options.get("bounds"),
+            options.get("state"),
+        )
         samples = input_shapes(source, self.interface, inputs or {})
         self.source, self.compilation = source, Compilation(options["dump"])
         with progress_bar() as self.compilation.progress:
             self.compilation.read(source, dataclasses.replace(self.interface, samples=samples))
+        for notice in self.compilation.graph.notices:
+            click.echo(f"note: {notice}", err=True)
         return self.compilation
 
     def lay_out(

@@ -42,6 +42,8 @@ model_options = _together(
     _pairs("--dim", "dims", "SYMBOL=MIN..MAX[:STEP]", "The sizes that a named axis may take, or one size."),
     click.option("--output", "outputs", multiple=True, metavar="NAME", help="Cut the model at this tensor."),
     _pairs("--fix", "fix", "NAME=VALUE", "Turn an input into a constant: a number, a list or a .npy file."),
+    _pairs("--bound", "bounds", "NAME=N", "The most that a size may be which the data decides in this node."),
+    _pairs("--state", "state", "INPUT=OUTPUT", "Feed an input from the last run's output, on the device; * matches."),
     click.option(
         "--image-input",
         "image_inputs",

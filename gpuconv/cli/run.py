@@ -38,13 +38,13 @@ def run(
 
     from gpuconv.profile import terminal
     from gpuconv.profile.samples import read_inputs
-    from gpuconv.runtime.feed import check_inputs
     from gpuconv.runtime.session import Session
+    from gpuconv.runtime.state import State
 
     inputs = read_inputs(archive, {name: Path(file) for name, file in files.items()}, pixels)
     bundle = job.open(source, options, inputs)
     inputs = job.still_inputs(inputs)
-    check_inputs(bundle.manifest, inputs)  # before the kernels take their time to compile
+    State(bundle.manifest).check(inputs)  # before the kernels take their time to compile
     with progress_bar() as progress, Session(bundle, adapter=adapter or job.adapter, progress=progress) as session:
         progress("running", 0, None)
         outputs = session.run(inputs)

@@ -6,40 +6,75 @@ Shape, Gather and Concat chains become plain dimensions and never reach a kernel
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import shlex
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from gpuconv.errors import InputError, ModelError, UnsupportedError
+from gpuconv.caps import MAX_DEPTH, MAX_ELEMENTS, MAX_NODES
+from gpuconv.errors import InputError, ModelError, UnsupportedError, UsageError, choices
 from gpuconv.ir import index as ix
-from gpuconv.ir.dtypes import BOOL, INT64, DType
-from gpuconv.ir.expr import Const, Expr, as_index, check, choose, const, index_value, less
-from gpuconv.ir.graph import Graph, Guard, ancestors
+from gpuconv.ir.control import Guard, Read, Statement
+from gpuconv.ir.dtypes import BOOL, INT32, INT64, DType, is_integer
+from gpuconv.ir.expr import Const, Expr, Load, as_index, check, choose, const, index_value, less, transform
+from gpuconv.ir.graph import Graph, ancestors
 from gpuconv.ir.index import Index, Poly, Symbol
 from gpuconv.ir.interpreter import evaluate
+from gpuconv.ir.liveness import without_dead_statements
 from gpuconv.ir.nodes import Constant, Input, Map, Node, Operand, Reduce, neutral
 from gpuconv.ir.ops import Arithmetic
 from gpuconv.ir.shape import Shape, describe, max_elements
+from gpuconv.options import Interface
 
-MAX_ELEMENTS = (1 << 31) - 1  # kernels index with 32-bit integers
+DEFAULT_BOUND = 1024
 _EAGER_ELEMENTS = 64
+_KNOWN_DEPTH = 24  # how many small Maps `known` sees through
+
+
+@dataclass
+class Frame:
+    """The statements of the model, a branch or a loop's body, as they are built."""
+
+    parent: Frame | None = None
+    statements: list[Statement] = field(default_factory=list)
+    reads: ChainMap[Expr, Index] = field(default_factory=ChainMap)  # scalars that are symbols by now
+    guarded: ChainMap[Index, None] = field(default_factory=ChainMap)
+    depth: int = 0
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, interface: Interface | None = None) -> None:
+        self.interface = interface or Interface()
         self.source = ""  # the model's node that is being imported
+        self.aliases: Sequence[str] = ()  # what else --bound may call it, such as its outputs
+        self.frame = Frame()
+        self.notices: list[str] = []
+        self._bounded: dict[str, None] = {}  # every name that --bound could give
+        self._symbols: dict[str, Symbol] = {}  # those that statements set
+        self._count = 0
         self._inputs: list[Input] = []
         self._guards: dict[Index, Guard] = {}
 
     def finish(self, outputs: Mapping[str, Value]) -> Graph:
         symbols = (symbol for node in self._inputs for dim in node.shape for symbol in ix.symbols(dim))
-        return Graph(
+        for name in self.interface.bounds:
+            if name not in self._bounded:
+                raise UsageError(
+                    f"--bound names {name!r}, which has no size that the data decides; {choices(name, self._bounded)}"
+                )
+        graph = Graph(
             inputs=tuple(self._inputs),
             outputs={name: value.node for name, value in outputs.items()},
             symbols=tuple[Symbol, ...](dict.fromkeys(symbols)),
             guards=tuple(self._guards.values()),
+            control=tuple(self.frame.statements),
+            notices=tuple(dict.fromkeys(self.notices)),
         )
+        return without_dead_statements(graph)
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -76,6 +111,9 @@ class Builder:
 
     def add(self, node: Node) -> Value:
         """Take in a node, evaluating it now if it is shape arithmetic."""
+        self._count += 1
+        if self._count > MAX_NODES:
+            raise UnsupportedError(f"the model expands to more than {MAX_NODES:,} operations; cut it with --output")
         for dim in node.shape:
             self.require_at_most(0, dim, f"a dimension of {describe(node.shape)} is negative")
         if max_elements(node.shape) > MAX_ELEMENTS:
@@ -89,8 +127,13 @@ class Builder:
         gap = a - b
         if ix.low(gap) > 0 or ix.high(gap) < 0:
             raise ModelError(message)
-        if gap != 0:
-            self._guards.setdefault(gap, Guard(gap, f"{self.source}: {message}" if self.source else message))
+        if gap != 0 and gap not in self._guards and gap not in self.frame.guarded:
+            guard = Guard(gap, self._named(message))
+            if self.frame.parent or any(symbol.name in self._symbols for symbol in ix.symbols(gap)):
+                self.frame.guarded[gap] = None
+                self.state(guard)
+            else:
+                self._guards[gap] = guard
         return min(a, b, key=lambda size: (isinstance(size, Poly), len(str(size))))
 
     def require_at_most(self, a: Index, b: Index, message: str) -> None:
@@ -98,7 +141,87 @@ class Builder:
 
     def check(self, condition: Expr, value: Expr, message: str) -> Expr:
         """`value`, in a run that fails with the message wherever the condition does not hold."""
-        return check(condition, value, f"{self.source}: {message}" if self.source else message)
+        return check(condition, value, self._named(message))
+
+    def _named(self, message: str) -> str:
+        return f"{self.source}: {message}" if self.source else message
+
+    def state(self, statement: Statement) -> None:
+        if not isinstance(statement, Guard) or statement.zero != 0:
+            self.frame.statements.append(statement)
+
+    @contextmanager
+    def within(self, frame: Frame) -> Iterator[list[Statement]]:
+        """Build in another frame, as an importer does when a branch first asks for a tensor from outside."""
+        before, self.frame = self.frame, frame
+        try:
+            yield frame.statements
+        finally:
+            self.frame = before
+
+    def nested(self) -> AbstractContextManager[list[Statement]]:
+        outer = self.frame
+        if outer.depth == MAX_DEPTH:
+            raise UnsupportedError(f"branches and loops nest more than {MAX_DEPTH} deep")
+        return self.within(Frame(outer, [], outer.reads.new_child(), outer.guarded.new_child(), outer.depth + 1))
+
+    def symbol(self, least: int, most: int) -> Symbol:
+        """A new size, for a statement to set."""
+        taken = {*self._symbols, *(s.name for node in self._inputs for s in node.symbols)}
+        name = f"{self.source or 'size'}#{len(taken)}"
+        while name in taken:
+            name += "'"
+        return self._symbols.setdefault(name, Symbol(name, least, most, 1))
+
+    def known(self, node: Node, position: Sequence[Index]) -> Expr:
+        """An element, seen through the small Maps that compute it, so that all which is not data folds."""
+        done: dict[Expr, Expr] = {}
+
+        def through(x: Expr, depth: int) -> Expr:
+            def rule(part: Expr) -> Expr | None:
+                small = isinstance(part, Load) and max_elements(part.node.shape) <= _EAGER_ELEMENTS
+                if isinstance(part, Load) and isinstance(part.node, Map) and small and depth and not part.variables:
+                    if part not in done:
+                        done[part] = through(part.node.operands[0].at(part.indices), depth - 1)
+                    return done[part]
+                if part in self.frame.reads and is_integer(part.dtype):
+                    return index_value(self.frame.reads[part], part.dtype)
+                return None
+
+            return transform(x, rule=rule)
+
+        return through(node.at(position), _KNOWN_DEPTH)
+
+    def read(self, value: Expr, least: int, most: int, message: str = "") -> Index:
+        """A scalar as a size. The run waits for the device there, and fails unless least <= value <= most."""
+        if (known := as_index(value)) is not None:
+            return known
+        if value not in self.frame.reads:
+            symbol = self.symbol(least, most)
+            self.state(Read(symbol, Map.of(Operand((), value.cast(INT32)), self.sources), self._named(message)))
+            self.frame.reads[value] = symbol.size
+        return self.frame.reads[value]
+
+    def bound(self, what: str, provable: int | None = None, at_least: int = 0) -> tuple[int, str]:
+        """The most that a size which the data decides may be, and what to say when a run passes that."""
+        names = [*filter(None, [self.source]), *self.aliases] or ["size"]
+        self._bounded.update(dict.fromkeys(names))
+        given = [self.interface.bounds[name] for name in names if name in self.interface.bounds]
+        most = min([*given, *([] if provable is None else [provable])], default=max(DEFAULT_BOUND, at_least))
+        flag = f"--bound {shlex.quote(names[0] + '=N')}"
+        if not given:
+            reason = "the most it can be" if provable is not None else "and a run that needs more fails"
+            self.notices.append(
+                f"the data decides {what} of {names[0]!r}: it is planned for {most:,}, {reason}; {flag} changes that"
+            )
+        return most, f"{what} is outside its bound, 0..{most}; convert the model again with a larger {flag}"
+
+    def read_size(self, value: Expr, what: str, provable: Index | None = None) -> Index:
+        """A size that the data decides. It is bounded by --bound, by what it provably stays within, or by default."""
+        if value in self.frame.reads or as_index(value) is not None:
+            return self.read(value, 0, 0)
+        most, message = self.bound(what, None if provable is None else ix.high(provable))
+        return self.read(value, 0, most, message)
 
     def broadcast_shapes(self, *shapes: Shape) -> Shape:
         result: list[Index] = [1] * max(map(len, shapes))
@@ -138,30 +261,41 @@ class Value(Arithmetic):
 
     @property
     def is_constant(self) -> bool:
-        return not any(
-            isinstance(node, Input) or any(o.body.symbols or ix.symbols(sum(o.shape)) for o in node.operands)
-            for node in ancestors([self.node])
-        )
+        return not any(isinstance(node, Input) or node.symbols for node in ancestors([self.node]))
 
     def array(self, what: str) -> np.ndarray:
         """The data, which must be known at conversion."""
         if not self.is_constant:
-            raise UnsupportedError(f"{what} must be known at conversion{self._how_to_fix()}")
+            raise UnsupportedError(f"{what} must be known at conversion{self.how_to_fix()}")
         return evaluate(self.node)
 
     def indices(self, what: str) -> list[Index]:
         """The elements as whole numbers, which may depend on symbolic dimensions but not on data."""
         if self.is_constant:
             return [int(x) for x in evaluate(self.node).ravel()]
-        if isinstance(self.node, Map) and not self.node.inputs:
-            shape = [ix.fixed(dim, f"the length of {what}") for dim in self.shape]
-            found = [as_index(self.node.operands[0].at(position)) for position in np.ndindex(*shape)]
+        if isinstance(self.node, Map) and (not self.node.inputs or max_elements(self.shape) <= _EAGER_ELEMENTS):
+            found = list(map(as_index, self.elements(what)))
             if None not in found:
                 return [index for index in found if index is not None]
-        raise UnsupportedError(f"{what} must follow from constants and input shapes{self._how_to_fix()}")
+        raise UnsupportedError(f"{what} must follow from constants and input shapes{self.how_to_fix()}")
 
-    def _how_to_fix(self) -> str:
-        names = [node.name for node in ancestors([self.node]) if isinstance(node, Input)]
+    def elements(self, what: str) -> list[Expr]:
+        """Each element of a short tensor, folded as far as conversion can. `as_index` tells which are not data."""
+        shape = [ix.fixed(dim, f"the length of {what}") for dim in self.shape]
+        if isinstance(self.node, Map) and not self.node.inputs:
+            return [self.node.operands[0].at(position) for position in np.ndindex(*shape)]
+        return [self.builder.known(self.node, position) for position in np.ndindex(*shape)]
+
+    def may_be_data(self, what: str) -> list[Expr]:
+        """As `elements`, for an operator that can take its sizes from data with `Builder.read_size`."""
+        elements = self.elements(what)
+        inputs = [node for node in ancestors(load.node for x in elements for load in x.loads) if type(node) is Input]
+        if inputs and not self.builder.interface.sizes_from_inputs and all(len(node.shape) < 2 for node in inputs):
+            raise UnsupportedError(f"{what} must follow from constants and input shapes{self.how_to_fix()}")
+        return elements
+
+    def how_to_fix(self) -> str:
+        names = [node.name for node in ancestors([self.node]) if type(node) is Input]
         if names:
             return f", but it depends on the data in {names[0]!r}; if that never changes, give --fix {names[0]}=VALUE"
         return "; give the symbolic dimensions fixed sizes with --shape or --dim"

@@ -9,20 +9,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
+from gpuconv.ir.control import Assign, Block, Compute, Guard, Store, changes, needs, statements, with_reads, with_stores
 from gpuconv.ir.expr import Expr, Load, transform
-from gpuconv.ir.index import Index, Symbol
+from gpuconv.ir.index import Symbol
 from gpuconv.ir.nodes import Input, Node, Operand
 
 Uses: TypeAlias = Counter[Node]  # how many nodes and outputs read each node
 Rule: TypeAlias = Callable[[Node, Uses], Node | None]
-
-
-@dataclass(frozen=True)
-class Guard:
-    """A fact about sizes that could not be proved, checked before each run: `zero` must be 0."""
-
-    zero: Index
-    message: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,17 +23,35 @@ class Graph:
     inputs: tuple[Input, ...]
     outputs: Mapping[str, Node]
     symbols: tuple[Symbol, ...] = ()
-    guards: tuple[Guard, ...] = ()
+    guards: tuple[Guard, ...] = ()  # checked before each run
     messages: tuple[str, ...] = ()  # if any, the last output is a status word, in which 2³² − 1 − n means message n
+    control: Block = ()  # what happens before the outputs are computed
+    updates: tuple[Store, ...] = ()  # and after: the state for the next run
+    pinned: tuple[Node, ...] = ()  # stored, so that no reader in a loop computes them again on each trip
+    notices: tuple[str, ...] = ()  # what the user should know about the conversion
+
+    @property
+    def program(self) -> Block:
+        return (*self.control, Compute(tuple(self.outputs.values())), Assign(self.updates))
+
+    @cached_property
+    def roots(self) -> list[Node]:
+        """The nodes that must be stored: the outputs, and those that statements read or write."""
+        variables = (item for item in changes(self.program) if isinstance(item, Node))
+        return [
+            *(node for statement in statements(self.program) for node in needs(statement)),
+            *variables,
+            *self.pinned,
+        ]
 
     @cached_property
     def nodes(self) -> list[Node]:
         """Producers before consumers. What no output needs is not here, so there is never dead code."""
-        return ancestors(self.outputs.values())
+        return ancestors(self.roots)
 
     @cached_property
     def uses(self) -> Uses:
-        return Counter([*(source for node in self.nodes for source in node.inputs), *self.outputs.values()])
+        return Counter([*(source for node in self.nodes for source in node.inputs), *self.roots])
 
     def rewrite(self, rule: Rule, fired: Counter[str] | None = None) -> Graph:
         """Offer each node to `rule`, producers first. Returns self if nothing changed."""
@@ -61,12 +72,21 @@ class Graph:
                 replaced[old] = new
         return self.replacing(replaced)
 
+    def with_stores(self, rule: Callable[[Store], Iterable[Store]]) -> Graph:
+        updates = tuple(new for store in self.updates for new in rule(store))
+        return dataclasses.replace(self, control=with_stores(self.control, rule), updates=updates)
+
     def replacing(self, replaced: Mapping[Node, Node]) -> Graph:
         """The graph with new inputs and outputs. The new nodes must already read one another."""
         if not replaced:
             return self
+        graph = self.with_stores(
+            lambda s: [Store(replaced.get(s.variable, s.variable), replaced.get(s.value, s.value), s.start)]
+        )
         return dataclasses.replace(
-            self,
+            graph,
+            pinned=tuple(replaced.get(node, node) for node in self.pinned),
+            control=with_reads(graph.control, lambda node: replaced.get(node, node)),
             inputs=tuple(new if isinstance(new := replaced.get(old), Input) else old for old in self.inputs),
             outputs={name: replaced.get(node, node) for name, node in self.outputs.items()},
         )

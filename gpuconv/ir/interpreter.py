@@ -8,10 +8,11 @@ import numpy as np
 
 from gpuconv.errors import InputError
 from gpuconv.ir import index as ix
+from gpuconv.ir.control import Assign, Block, Guard, If, Loop, Read, needs
 from gpuconv.ir.dtypes import FLOAT64, DType, is_float
 from gpuconv.ir.expr import Check, Choose, Const, Expr, IndexValue, Load, Negative, Op
 from gpuconv.ir.graph import Graph, ancestors
-from gpuconv.ir.nodes import Constant, Map, MatMul, Node, Operand, Reduce, neutral
+from gpuconv.ir.nodes import Constant, Map, MatMul, Node, Operand, Reduce, Variable, neutral
 from gpuconv.ir.semantics import REDUCTIONS, compute
 from gpuconv.ir.shape import Shape, axis_vars, flatten
 
@@ -22,12 +23,13 @@ def run(graph: Graph, inputs: Mapping[str, np.ndarray], *, wide: bool = False) -
     for node in graph.inputs:
         for dim, size in zip(node.shape, np.shape(inputs[node.name]), strict=True):
             sizes.update({symbol.name: size for symbol in ix.symbols(dim)})
-    for guard in graph.guards:
-        if ix.evaluate(guard.zero, sizes):
-            raise InputError(guard.message)
     interpreter = Interpreter(sizes, wide)
     for node in graph.inputs:
         interpreter.values[node] = np.asarray(inputs[node.name], interpreter.type_for(node.dtype))
+    for slot in graph.nodes:
+        if isinstance(slot, Variable):
+            interpreter.values[slot] = np.zeros(interpreter.concrete(slot.shape), interpreter.type_for(slot.dtype))
+    interpreter.execute(graph.guards + graph.control)
     return dict(zip(graph.outputs, interpreter.compute(list(graph.outputs.values()))))
 
 
@@ -38,7 +40,7 @@ def evaluate(node: Node) -> np.ndarray:
 
 class Interpreter:
     def __init__(self, sizes: Mapping[str, int], wide: bool = False) -> None:
-        self.sizes, self.wide = sizes, wide
+        self.sizes, self.wide = dict(sizes), wide
         self.values: dict[Node, np.ndarray] = {}
 
     def type_for(self, dtype: DType) -> DType:
@@ -58,6 +60,28 @@ class Interpreter:
                 if not readers[source] and source in temporary:
                     del self.values[source]
         return [self.values[root] for root in roots]
+
+    def execute(self, block: Block) -> None:
+        for statement in block:
+            known = dict(self.values)
+            results = self.compute(list(needs(statement)))
+            self.values = known  # the statement may change what those were computed from
+            if isinstance(statement, Guard) and ix.evaluate(statement.zero, self.sizes):
+                raise InputError(statement.message)
+            if isinstance(statement, Read) and (symbol := statement.symbol):
+                if not symbol.minimum <= results[0] <= symbol.maximum:
+                    raise InputError(f"{statement.message} (it is {results[0]})")
+                self.sizes[symbol.name] = int(results[0])
+            elif isinstance(statement, Assign):
+                for store, value in zip(statement.stores, results):
+                    start = self.concrete(store.start or (0,) * value.ndim)
+                    whole = self.values[store.variable] = self.values[store.variable].copy()
+                    whole[tuple(slice(at, at + size) for at, size in zip(start, value.shape))] = value
+                self.sizes |= {symbol.name: ix.evaluate(size, self.sizes) for symbol, size in statement.sizes}
+            elif isinstance(statement, If):
+                self.execute(statement.then if ix.evaluate(statement.condition, self.sizes) else statement.otherwise)
+            while isinstance(statement, Loop) and ix.evaluate(statement.condition, self.sizes):
+                self.execute(statement.body)
 
     def _node(self, node: Node) -> np.ndarray:
         dtype = self.type_for(node.dtype)

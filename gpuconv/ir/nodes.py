@@ -16,7 +16,7 @@ import numpy as np
 from gpuconv.ir import ops
 from gpuconv.ir.dtypes import DType, extremes
 from gpuconv.ir.expr import Const, Expr, Load, Param, const, replace, transform
-from gpuconv.ir.index import Index, product
+from gpuconv.ir.index import Index, Symbol, product, symbols
 from gpuconv.ir.shape import Shape, axes, axis_vars, flatten, unflatten
 
 _serials = itertools.count()
@@ -73,6 +73,12 @@ class Node:
     def inputs(self) -> tuple[Node, ...]:
         return tuple(dict.fromkeys(node for operand in self.operands for node in operand.inputs))
 
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        """Those that its own shape and operands use."""
+        dims = [*self.shape, *(dim for operand in self.operands for dim in operand.shape)]
+        return frozenset().union(*map(symbols, dims), *(operand.body.symbols for operand in self.operands))
+
     def at(self, position: Sequence[Index]) -> Expr:
         return Load(self, tuple(0 if extent == 1 else i for i, extent in zip(position, self.shape, strict=True)))
 
@@ -100,6 +106,13 @@ class Input(Node):
     @property
     def dtype(self) -> DType:
         return self.element
+
+
+class Variable(Input):
+    """Memory that statements write: what a branch gives, what a loop carries, or the state between runs.
+
+    Its shape is fixed at the largest that it may hold, so that rows can be added without moving the others.
+    """
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

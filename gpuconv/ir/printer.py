@@ -2,8 +2,9 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
+from gpuconv.ir.control import Assign, Block, Guard, If, Loop, Read
 from gpuconv.ir.expr import Expr, show, walk
 from gpuconv.ir.graph import Graph
 from gpuconv.ir.nodes import Constant, Input, Node
@@ -19,13 +20,35 @@ def format_graph(graph: Graph) -> str:
     for node in dict.fromkeys([*graph.inputs, *graph.nodes]):
         names[node] = f"%{len(names)}"
         lines.append(f"{names[node]}: {node.dtype}{describe(node.shape)} = {format_node(node, names.__getitem__)}")
+    lines += _format_block(graph.control, names)
     lines += [f"output {name!r} = {names[node]}" for name, node in graph.outputs.items()]
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines + _format_block((Assign(graph.updates),), names)) + "\n"
+
+
+def _format_block(block: Block, names: Mapping[Node, str], indent: str = "") -> list[str]:
+    lines = []
+    for statement in block:
+        if isinstance(statement, Guard):
+            lines.append(f"guard {statement.zero} == 0  # {statement.message}")
+        elif isinstance(statement, Read):
+            lines.append(f"read {statement.symbol or 'status'} from {names[statement.node]}")
+        elif isinstance(statement, Assign):
+            for store in statement.stores:
+                lines.append(
+                    f"{names[store.variable]}{describe(store.start) if store.start else ''} := {names[store.value]}"
+                )
+            lines += [f"{symbol} := {size}" for symbol, size in statement.sizes]
+        elif isinstance(statement, If):
+            lines += [f"if {statement.condition}:", *_format_block(statement.then, names, "    ")]
+            lines += ["else:", *_format_block(statement.otherwise, names, "    ")]
+        elif isinstance(statement, Loop):
+            lines += [f"while {statement.condition}:", *_format_block(statement.body, names, "    ")]
+    return [indent + line for line in lines]
 
 
 def format_node(node: Node, name_of: Callable[[Node], str]) -> str:
     if isinstance(node, Input):
-        return f"input {node.name!r}"
+        return f"{node.kind} {node.name!r}"
     text = node.kind
     if isinstance(node, Constant):
         text += f" {node.data.tolist()}" if node.data.size <= 4 else ""

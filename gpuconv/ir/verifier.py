@@ -8,7 +8,7 @@ from gpuconv.ir.shape import axis_vars
 
 def verify(graph: Graph) -> None:
     for node in graph.nodes:
-        assert not isinstance(node, Input) or node in graph.inputs, f"{node} is not an input of the graph"
+        assert type(node) is not Input or node in graph.inputs, f"{node} is not an input of the graph"
         assert _shapes_agree(node), f"{node} has operands of shapes {[operand.shape for operand in node.operands]}"
         for number, operand in enumerate(node.operands):
             free = {var for var in operand.body.variables if not isinstance(var, Lookup)}

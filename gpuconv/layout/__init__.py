@@ -6,8 +6,11 @@ Storage is always row-major. Choosing an axis order therefore means rewriting a 
 from collections import Counter
 from collections.abc import Callable
 
+from gpuconv.ir.control import Store
+from gpuconv.ir.expr import Expr, all_of, choose, const, within
 from gpuconv.ir.graph import Graph, Uses
-from gpuconv.ir.nodes import Node
+from gpuconv.ir.index import Index
+from gpuconv.ir.nodes import Map, Node, Operand
 from gpuconv.ir.verifier import verify
 from gpuconv.layout.axis_order import choose_axis_orders, has_strided_rows
 from gpuconv.layout.faults import checks_as_output
@@ -45,6 +48,18 @@ def lay_out(
         graph = merge_sibling_products(graph.rewrite(pack_weights, fired), fired)
     elif destination.sgemm_rewrites:
         graph = graph.rewrite(pack_along_depth, fired)
-    graph = clean(checks_as_output(graph) if destination.texels else graph)
+    graph = clean(checks_as_output(graph.with_stores(_as_whole)) if destination.texels else graph)
     verify(graph)
     return graph
+
+
+def _as_whole(store: Store) -> list[Store]:
+    """A draw writes whole texels, so a variable takes a value of its own shape, which repeats the rows it keeps."""
+    variable, value = store.variable, store.value
+
+    def element(*i: Index) -> Expr:
+        place = [index - at for index, at in zip(i, store.start or [0] * len(i))]
+        rest = variable.at(i) if store.start else const(0, value.dtype)
+        return choose(all_of(list(map(within, place, value.shape))), value.at(place), rest)
+
+    return [Store(variable, Map.of(Operand.trace(variable.shape, element), value.sources[-1:]))]

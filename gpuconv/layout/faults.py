@@ -1,12 +1,14 @@
 """For a target whose kernels cannot write a status word: computes that word with reductions, as one more output."""
 
 import dataclasses
+from collections.abc import Iterable
 from functools import reduce
 
 from gpuconv.ir import ops
+from gpuconv.ir.control import Block, If, Loop, Read, Statement, needs
 from gpuconv.ir.dtypes import UINT32
 from gpuconv.ir.expr import Check, Choose, Expr, choose, const, transform, walk
-from gpuconv.ir.graph import Graph, Uses
+from gpuconv.ir.graph import Graph, Uses, ancestors
 from gpuconv.ir.nodes import Map, Node, Operand, Reduce
 from gpuconv.ir.shape import axis_vars
 
@@ -17,7 +19,7 @@ _FAN_IN = 3
 def checks_as_output(graph: Graph) -> Graph:
     """The status becomes the last output, and `Graph.messages` says what its values mean."""
     messages: dict[str, int] = {}
-    faults: list[Node] = []
+    faults: dict[Node, list[Node]] = {}  # of each node that checks
 
     def fault(x: Expr, done: dict[Expr, Expr]) -> Expr:
         """The highest code among the checks that fail as x is evaluated, or 0."""
@@ -34,18 +36,46 @@ def checks_as_output(graph: Graph) -> Graph:
     def reduce_checks(node: Node, uses: Uses) -> Node | None:
         if not any(isinstance(part, Check) for operand in node.operands for part in walk(operand.body)):
             return None
+        new = dataclasses.replace(node, operands=tuple(Operand(o.shape, _unchecked(o.body)) for o in node.operands))
         for operand in node.operands:
             if (body := _unchecked(fault(operand.body, {}))) is not _NONE:
-                faults.append(_highest(Operand(operand.shape, body), node.sources))
-        return dataclasses.replace(node, operands=tuple(Operand(o.shape, _unchecked(o.body)) for o in node.operands))
+                faults.setdefault(new, []).append(_highest(Operand(operand.shape, body), node.sources))
+        return new
+
+    def status(nodes: Iterable[Node], seen: set[Node]) -> Node | None:
+        checked = [node for node in ancestors(nodes) if node in faults and node not in seen]
+        seen.update(checked)
+        return _worst([fault for node in checked for fault in faults[node]]) if checked else None
+
+    def verified(block: Block, seen: set[Node]) -> Block:
+        """A statement must not act on a faulty value, and the status of a branch or a trip is lost after it."""
+        result: list[Statement] = []
+        for statement in block:
+            if word := status(needs(statement), seen):
+                result.append(Read(None, word))
+            if isinstance(statement, If):
+                sides = (verified(side, set(seen)) for side in (statement.then, statement.otherwise))
+                statement = If(statement.condition, *sides)
+            elif isinstance(statement, Loop):
+                statement = Loop(statement.condition, verified(statement.body, set(seen)))
+            result.append(statement)
+        return tuple(result)
 
     graph = graph.rewrite(reduce_checks)
     if not faults:
         return graph
+    seen: set[Node] = set()
+    control = verified(graph.control, seen)
+    last = status([*graph.outputs.values(), *(store.value for store in graph.updates)], seen)
+    outputs = {**graph.outputs, "\0status": last or Map.of(Operand((), _NONE))}
+    return dataclasses.replace(graph, outputs=outputs, control=control, messages=tuple(messages))
+
+
+def _worst(faults: list[Node]) -> Node:
     while len(faults) > 1:
         groups = (faults[start : start + _FAN_IN] for start in range(0, len(faults), _FAN_IN))
-        faults[:] = [Map.of(Operand((), reduce(ops.maximum, (node.at(()) for node in group)))) for group in groups]
-    return dataclasses.replace(graph, outputs={**graph.outputs, "\0status": faults[0]}, messages=tuple(messages))
+        faults = [Map.of(Operand((), reduce(ops.maximum, (node.at(()) for node in group)))) for group in groups]
+    return faults[0]
 
 
 def _unchecked(x: Expr) -> Expr:

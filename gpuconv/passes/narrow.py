@@ -22,13 +22,25 @@ _MAY_OVERFLOW = frozenset(["add", "sub", "mul", "neg", "abs", "pow", "shl", "cas
 
 def narrow(graph: Graph) -> Graph:
     replaced: dict[Node, Node] = {}
+    wide = {node.dtype.name for node in [*graph.inputs, *graph.nodes] if node.dtype.itemsize == 8 and _is_data(node)}
     for node in dict.fromkeys([*graph.inputs, *graph.nodes]):
         types = {node.dtype, *(part.dtype for operand in node.operands for part in walk(operand.body))}
         plain = all(dtype == device_type(dtype) for dtype in types)
         new = with_inputs(node, replaced) if plain else _narrow_node(node, replaced)
         if new is not node:
             replaced[node] = new
-    return graph.replacing(replaced)
+    notices = [
+        f"{name} is computed as {device_type(np.dtype(name))}; a value that does not fit is an error"
+        if name != "float64"
+        else "float64 is computed as float32, which keeps about 7 digits; an input that is too large is an error"
+        for name in sorted(wide)
+    ]
+    return dataclasses.replace(graph.replacing(replaced), notices=(*graph.notices, *notices))
+
+
+def _is_data(node: Node) -> bool:
+    """Constants and sizes are known to fit, or are refused."""
+    return is_float(node.dtype) or isinstance(node, Input) or bool(node.inputs)
 
 
 def _narrow_node(node: Node, replaced: dict[Node, Node]) -> Node:

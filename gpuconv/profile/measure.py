@@ -139,9 +139,11 @@ def _repeat(measure: Callable[[], Any], seconds: float, least: int, most: int) -
 
 
 def _kernel_rows(session: Session, sizes: Mapping[str, int], runs: Sequence[list[float]]) -> list[dict[str, Any]]:
-    rows = []
+    rows, legs = [], session.program.legs(sizes)
     for number, (step, samples) in enumerate(zip(session.plan.steps, zip(*runs))):
-        flops, traffic, ms = evaluate(step.flops, sizes), evaluate(step.bytes, sizes), statistics.median(samples)
+        visits = [(leg.sizes, count) for leg, count in legs if number in leg.steps]
+        flops, traffic = (sum(evaluate(cost, at) * count for at, count in visits) for cost in (step.flops, step.bytes))
+        ms = statistics.median(samples)
         rows.append(
             {
                 "step": number,

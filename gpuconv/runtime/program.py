@@ -1,5 +1,6 @@
 """What every target's runtime does alike: sizes, guards, and moving inputs and outputs piece by piece."""
 
+import dataclasses
 import os
 import time
 from abc import ABC, abstractmethod
@@ -13,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from gpuconv.bundle import Bundle
-from gpuconv.bundle.manifest import Piece, Plan, Pool, evaluate
+from gpuconv.bundle.manifest import Manifest, Piece, Plan, Pool, evaluate
 from gpuconv.errors import InputError
+from gpuconv.runtime.control import Leg, Replay
 
 _SIZES_KEPT = 64
 _COPY_PART_BYTES = 1 << 21
@@ -31,23 +33,16 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Route:
-    """What stays on the device in a run. Inputs and outputs go by their numbers."""
-
-    kept: frozenset[int] = frozenset()  # outputs that are not read back
-    carried: tuple[tuple[int, int], ...] = ()  # (input, output): filled from the last run's output
-
-
-@dataclass(frozen=True)
 class Sized:
-    """The plan at one set of sizes."""
+    """A leg of the plan at one set of sizes. Inputs and outputs that the leg does not move have no boxes."""
 
-    values: list[int]  # of the symbols
+    sizes: dict[str, int]  # of every symbol, in the manifest's order
     inputs: list[list[Box]]
     outputs: list[list[Box]]
     output_shapes: list[tuple[int, ...]]
+    words: list[Box]  # what else comes back: the status, and what statements read
+    steps: range
     grids: list[list[int]]
-    route: Route
     commands: Any = None  # whatever the target prepares
 
 
@@ -55,12 +50,15 @@ class Program(ABC):
     """A plan, loaded onto a device."""
 
     timer = "the wall clock"
-    takes_routes = False
 
     def __init__(self, bundle: Bundle, plan: Plan) -> None:
         self.manifest, self.plan = bundle.manifest, plan
         self.seconds: dict[str, float] = {}  # how long loading took, by stage
-        self._sized: dict[tuple[tuple[int, ...], Route], Sized] = {}
+        self.whole = Leg(range(len(plan.steps)))
+        self.last_sizes: Mapping[str, int] = {}  # as the last run left them
+        self._rooms = {state.input: tuple(state.room) for state in self.manifest.state}
+        self._sized: dict[tuple[tuple[int, ...], Leg], Sized] = {}
+        self._visits: dict[range, tuple[Sized, int]] = {}  # the last run's legs, and how often it made each
 
     @abstractmethod
     def host_memory(self, view: int, *, upload: bool) -> np.ndarray:
@@ -70,8 +68,11 @@ class Program(ABC):
     def execute(self, sized: Sized, *, upload: bool = True, compute: bool = True, download: bool = True) -> None: ...
 
     @abstractmethod
-    def time_kernels(self, sizes: Mapping[str, int]) -> list[float]:
-        """Milliseconds for each step, on the inputs of the last run."""
+    def fill(self, view: int, data: np.ndarray) -> None:
+        """Write bytes to a view that has its pool to itself."""
+
+    @abstractmethod
+    def time_steps(self, sized: Sized) -> list[float]: ...
 
     @abstractmethod
     def close(self) -> None: ...
@@ -89,29 +90,64 @@ class Program(ABC):
         yield
         self.seconds[stage] = time.perf_counter() - start
 
-    def sized(self, sizes: Mapping[str, int], route: Route | None = None) -> Sized:
-        key = tuple(sizes[symbol.name] for symbol in self.manifest.symbols), route or Route()
+    def sized(self, sizes: Mapping[str, int], leg: Leg | None = None) -> Sized:
+        key = tuple(sizes.get(symbol.name, symbol.min) for symbol in self.manifest.symbols), leg or self.whole
         if key not in self._sized:
-            check_guards(self.plan, sizes)
+            sizes, leg, io = {s.name: size for s, size in zip(self.manifest.symbols, key[0])}, key[1], self.plan.io
+            check_guards(self.manifest, self.plan, sizes)
             if len(self._sized) >= _SIZES_KEPT:
                 del self._sized[next(iter(self._sized))]
-            inputs, outputs = (
-                [[_box(piece, sizes) for piece in pieces] for pieces in side]
-                for side in (self.plan.io.inputs, self.plan.io.outputs)
-            )
+            inputs = [
+                [_box(piece, sizes) for piece in pieces if leg.inputs and tensor.name not in self._rooms]
+                for tensor, pieces in zip(self.manifest.inputs, io.inputs)
+            ]
+            outputs = [[_box(piece, sizes) for piece in pieces if leg.outputs] for pieces in io.outputs]
             shapes = [tuple(evaluate(dim, sizes) for dim in tensor.shape) for tensor in self.manifest.outputs]
-            grids = [[evaluate(side, sizes) for side in step.grid] for step in self.plan.steps]
-            self._sized[key] = self.prepare(Sized(list(key[0]), inputs, outputs, shapes, grids, key[1]))
+            # On WebGL the status is an output, which only the last steps write.
+            status = [io.status] if io.status is not None and (leg.outputs or self.plan.target != "webgl") else []
+            words = [Box(view, (), ()) for view in (*status, *leg.words)]
+            grids = [[evaluate(side, sizes) for side in self.plan.steps[step].grid] for step in leg.steps]
+            self._sized[key] = self.prepare(Sized(sizes, inputs, outputs, shapes, words, leg.steps, grids))
         return self._sized[key]
 
-    def run(
-        self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int], route: Route | None = None
-    ) -> dict[str, np.ndarray]:
-        """An output that the route keeps comes back as a stand-in of its shape."""
-        sized = self.sized(sizes, route)
+    def run(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
+        sized = self.sized(*self.replay(arrays, sizes))
+        self._travel(arrays, sized)
+        return self._read_outputs(sized)
+
+    def replay(self, arrays: Sequence[np.ndarray] | None, sizes: Mapping[str, int]) -> tuple[Mapping[str, int], Leg]:
+        """Make every trip but the last, and give that. Without arrays, the inputs are on the device already."""
+        leg, self._visits = self.whole, {}
+
+        def travel(leg: Leg, sizes: Mapping[str, int]) -> list[int]:
+            self._travel(arrays or (), self.sized(sizes, leg if arrays else dataclasses.replace(leg, inputs=False)))
+            return list(map(self._word, leg.words))
+
+        if self.plan.control is not None:
+            check_guards(self.manifest, self.plan, sizes)
+            replay = Replay(self.manifest, self.plan, sizes, travel)
+            leg, sizes = replay.run(), replay.sizes
+        self.last_sizes = sizes
+        return sizes, leg
+
+    def _travel(self, arrays: Sequence[np.ndarray], sized: Sized) -> None:
         self._write_inputs(arrays, sized)
         self.execute(sized)
-        return self._read_outputs(sized)
+        self._visits[sized.steps] = sized, self._visits.get(sized.steps, (sized, 0))[1] + 1
+        if sized.words and sized.words[0].view == self.plan.io.status and (status := self._word(sized.words[0].view)):
+            self.clear_status()
+            raise InputError(self.plan.messages[-1 - status])
+
+    def write_state(self, number: int, array: np.ndarray) -> None:
+        tensor = self.manifest.inputs[number]
+        if array.size:
+            whole = np.zeros(self._rooms[tensor.name], tensor.storage)
+            whole[tuple(map(slice, array.shape))] = array
+            for box in (_box(piece, {}) for piece in self.plan.io.inputs[number]):
+                self.fill(box.view, whole[box.where].ravel().view(np.uint8))
+
+    def state_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {s.input: tuple(evaluate(dim, self.last_sizes) for dim in s.shape) for s in self.manifest.state}
 
     def time_run(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> float:
         """Milliseconds for one run, host to host."""
@@ -119,13 +155,27 @@ class Program(ABC):
         self.run(arrays, sizes)
         return (time.perf_counter() - start) * 1e3
 
+    def legs(self, sizes: Mapping[str, int]) -> list[tuple[Sized, int]]:
+        """The trips of a run, each with how often it is made. Where the data decides that, the last run's."""
+        return [(self.sized(sizes), 1)] if self.plan.control is None else list(self._visits.values())
+
+    def time_kernels(self, sizes: Mapping[str, int]) -> list[float]:
+        """Milliseconds that a run spends in each step."""
+        times = [0.0] * len(self.plan.steps)
+        for sized, count in self.legs(sizes):
+            for step, ms in zip(sized.steps, self.time_steps(sized)):
+                times[step] += ms * count
+        if self.plan.io.status is not None:  # steps that ran out of turn may have raised it
+            self.clear_status()
+        return times
+
     def time_steady(self, sizes: Mapping[str, int]) -> float:
         """Milliseconds for all the steps, without transfers."""
         return min(sum(self.time_kernels(sizes)) for _ in range(3))
 
     def time_transfers(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> tuple[float, float]:
         """Milliseconds to copy the inputs in, and to read the outputs back, each as a trip of its own."""
-        sized = self.sized(sizes)
+        sized = self.sized({**self.last_sizes, **sizes})
         start = time.perf_counter()
         self._write_inputs(arrays, sized)
         self.execute(sized, compute=False, download=False)
@@ -137,24 +187,19 @@ class Program(ABC):
     def _array(self, view: int, dtype: str, shape: tuple[int, ...], *, upload: bool) -> np.ndarray:
         return np.ndarray(shape, dtype, self.host_memory(view, upload=upload))
 
+    def _word(self, view: int) -> int:
+        return int(self._array(view, "int32", (), upload=False))
+
     def _write_inputs(self, arrays: Sequence[np.ndarray], sized: Sized) -> None:
-        carried = dict(sized.route.carried)
-        for number, (tensor, boxes, array) in enumerate(zip(self.manifest.inputs, sized.inputs, arrays)):
-            for box in () if number in carried else boxes:
+        for tensor, boxes, array in zip(self.manifest.inputs, sized.inputs, arrays):
+            for box in boxes:
                 copy_array(self._array(box.view, tensor.storage, box.shape, upload=True), array[box.where])
         if self.plan.io.sizes is not None:
-            self._array(self.plan.io.sizes, "uint32", (len(sized.values),), upload=True)[:] = sized.values
+            self._array(self.plan.io.sizes, "uint32", (len(sized.sizes),), upload=True)[:] = [*sized.sizes.values()]
 
     def _read_outputs(self, sized: Sized) -> dict[str, np.ndarray]:
-        word = self.plan.io.status
-        if word is not None and (status := int(self._array(word, "uint32", (), upload=False))):
-            self.clear_status()
-            raise InputError(self.plan.messages[2**32 - 1 - status])
         outputs = {}
-        for number, (tensor, boxes, shape) in enumerate(zip(self.manifest.outputs, sized.outputs, sized.output_shapes)):
-            if number in sized.route.kept:
-                outputs[tensor.name] = np.ndarray(shape, tensor.dtype, bytes(8), strides=[0] * len(shape))
-                continue
+        for tensor, boxes, shape in zip(self.manifest.outputs, sized.outputs, sized.output_shapes):
             array = outputs[tensor.name] = np.empty(shape, tensor.dtype)
             for box in boxes:
                 with np.errstate(over="ignore"):
@@ -162,10 +207,10 @@ class Program(ABC):
         return outputs
 
 
-def check_guards(plan: Plan, sizes: Mapping[str, int]) -> None:
+def check_guards(manifest: Manifest, plan: Plan, sizes: Mapping[str, int]) -> None:
     for guard in plan.guards:
         if evaluate(guard.zero, sizes):
-            given = ", ".join(f"{name}={size}" for name, size in sizes.items())
+            given = ", ".join(f"{s.name}={sizes[s.name]}" for s in manifest.symbols if not s.inner)
             raise InputError(f"the model cannot run with {given}: {guard.message}")
 
 

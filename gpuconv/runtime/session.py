@@ -12,8 +12,7 @@ from gpuconv.bundle import Bundle
 from gpuconv.errors import UsageError
 from gpuconv.progress import Progress, quiet
 from gpuconv.runtime.adapters import Adapter, choose_adapter
-from gpuconv.runtime.feed import check_inputs
-from gpuconv.runtime.program import Program
+from gpuconv.runtime.program import Program, check_guards
 from gpuconv.runtime.state import State
 
 
@@ -21,8 +20,7 @@ class Session:
     """Compiles a bundle's kernels and uploads its weights once, to run it many times. Threads may share one.
 
     `adapter` is an index, a kind or part of a name; the default is the fastest one that can run the bundle.
-    `bounds_checks` overrides the bundle's own setting. `state` maps inputs to the outputs that feed them in
-    the next run: those outputs are not returned, and those inputs are given only to start afresh.
+    `bounds_checks` overrides the bundle's own setting.
     """
 
     def __init__(
@@ -32,7 +30,6 @@ class Session:
         adapter: int | str | Adapter | None = None,
         *,
         bounds_checks: bool | None = None,
-        state: Mapping[str, str] | None = None,
         progress: Progress = quiet,
     ) -> None:
         if not isinstance(bundle, Bundle):
@@ -44,7 +41,7 @@ class Session:
         self.manifest, self.target, self.plan = bundle.manifest, self.adapter.target, bundle.plan(self.adapter.target)
         if bounds_checks is not None:
             self.plan = dataclasses.replace(self.plan, bounds_checks=bounds_checks)
-        self._state = State(self.manifest, self.plan, state) if state else None
+        self._state = State(self.manifest)
         runtime = import_module(
             f"gpuconv.runtime.{'browser' if self.adapter.kind == 'chromium' else self.target}.program"
         )
@@ -61,9 +58,22 @@ class Session:
     def run(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The outputs by name, in the model's own types and axis order."""
         with self._lock:
-            if self._state:
-                return self._state.run(self.program, inputs)
-            return self.program.run(*check_inputs(self.manifest, inputs))
+            program, (arrays, sizes) = self.program, self._state.check(inputs)
+            if not self.manifest.state:
+                return program.run(arrays, sizes)
+            check_guards(self.manifest, self.plan, sizes)  # a run that is refused leaves the state as it is
+            with self._state.carried(program, arrays, inputs):
+                return program.run(arrays, sizes)
+
+    @property
+    def state(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each input that the device keeps from the last run."""
+        return dict(self._state.shapes)
+
+    def reset(self) -> None:
+        """Forget the state. The next run starts from zeros, with no rows along an axis that grows."""
+        with self._lock:
+            self._state.reset()
 
     def close(self) -> None:
         """Free the device's memory."""

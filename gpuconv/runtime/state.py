@@ -1,41 +1,57 @@
-"""Outputs that feed inputs of the next run."""
+"""Inputs that the device keeps from one run to the next."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from gpuconv.bundle.manifest import Manifest, Plan
-from gpuconv.errors import InputError, UsageError, choices
-from gpuconv.runtime.feed import check_inputs
-from gpuconv.runtime.program import Program, Route
+from gpuconv.bundle.manifest import Manifest
+from gpuconv.errors import InputError
+from gpuconv.runtime.feed import check_inputs, describe
+from gpuconv.runtime.program import Program
 
 
 class State:
-    def __init__(self, manifest: Manifest, plan: Plan, pairs: Mapping[str, str]) -> None:
-        self.manifest, self.pairs = manifest, dict(pairs)
-        inputs, outputs = ([tensor.name for tensor in side] for side in (manifest.inputs, manifest.outputs))
-        self._numbers: dict[str, tuple[int, int]] = {}
-        for name, source in self.pairs.items():
-            for given, known, role in (name, inputs, "input"), (source, outputs, "output"):
-                if given not in known:
-                    raise UsageError(f"the state names {given!r}, which is not an {role}; {choices(str(given), known)}")
-            i, o = self._numbers[name] = inputs.index(name), outputs.index(source)
-            if manifest.inputs[i].dtype != manifest.outputs[o].dtype:
-                raise UsageError(f"{source!r} cannot feed {name!r}, since their types differ")
-        self._whole = all(len(plan.io.inputs[i]) == len(plan.io.outputs[o]) == 1 for i, o in self._numbers.values())
-        self._last: dict[str, np.ndarray] = {}  # the values, or stand-ins for those that are on the device
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        names = {state.input for state in manifest.state}
+        self._inputs = {t.name: (number, t) for number, t in enumerate(manifest.inputs) if t.name in names}
+        self.shapes: dict[str, tuple[int, ...]] = {}  # of what the device holds
+        self._spoilt = False
 
-    def run(self, program: Program, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        arrays, sizes = check_inputs(self.manifest, {**self._last, **inputs} if isinstance(inputs, Mapping) else inputs)
-        try:
-            if self._whole and program.takes_routes:
-                carried = tuple(pair for name, pair in self._numbers.items() if name not in inputs)
-                outputs = program.run(arrays, sizes, Route(frozenset(o for _, o in self._numbers.values()), carried))
-            else:
-                outputs = program.run(arrays, sizes)
-        except InputError:
-            self._last = {}  # the failed run may have written over it
-            raise
-        self._last = {name: outputs[source] for name, source in self.pairs.items()}
-        return {name: array for name, array in outputs.items() if name not in self.pairs.values()}
+    def reset(self) -> None:
+        self.shapes, self._spoilt = {}, False
+
+    def check(self, inputs: Mapping[str, Any]) -> tuple[list[Any], dict[str, int]]:
+        """As `check_inputs`, with zeros in place of the state that is not given."""
+        if not self._inputs or not isinstance(inputs, Mapping):
+            return check_inputs(self._manifest, inputs)
+        missing = {name: tensor for name, (_, tensor) in self._inputs.items() if name not in inputs}
+        if missing and self._spoilt:
+            raise InputError("a run failed and left the state half written; call reset(), or give the state as inputs")
+        symbols = {symbol.name: symbol for symbol in self._manifest.symbols}
+        sizes = {name: symbol.min for name, symbol in symbols.items()}
+        for tensor in self._manifest.inputs if not self.shapes else ():
+            sizes.update(zip(tensor.shape, getattr(inputs.get(tensor.name), "shape", ())))
+        zeros = {}
+        for name, tensor in missing.items():
+            shape = self.shapes.get(name) or [sizes[dim] if isinstance(dim, str) else dim for dim in tensor.shape]
+            for dim, size in zip(tensor.shape, shape):
+                if dim in symbols and size > symbols[dim].max:
+                    raise InputError(
+                        f"the state {name!r} has grown to {list(shape)}, but the bundle takes {describe(tensor)} with "
+                        f"{dim} in {symbols[dim]}; call reset(), or convert the model again with a wider --dim"
+                    )
+            zeros[name] = np.ndarray(shape, tensor.dtype, bytes(8), strides=[0] * len(shape))
+        return check_inputs(self._manifest, {**zeros, **inputs})
+
+    @contextmanager
+    def carried(self, program: Program, arrays: list[Any], given: Mapping[str, Any]) -> Iterator[None]:
+        """Around a run: write the state that is given or new, and note what the run leaves."""
+        self._spoilt = True
+        for name, (number, _) in self._inputs.items():
+            if name in given or name not in self.shapes:
+                program.write_state(number, np.asarray(arrays[number]))
+        yield
+        self.shapes, self._spoilt = program.state_shapes(), False

@@ -3,14 +3,16 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from gpuconv.ir.control import Block
 from gpuconv.ir.graph import Graph
 from gpuconv.ir.nodes import Node
 from gpuconv.ir.verifier import verify
 from gpuconv.options import Destination
 from gpuconv.passes import clean
+from gpuconv.schedule.flow import Flow, pin_invariants
 from gpuconv.schedule.fuse import fuse, own_outputs
 from gpuconv.schedule.kernel import Kernel
-from gpuconv.schedule.sequence import form_kernels
+from gpuconv.schedule.sequence import form_kernels, overwrite_dead_inputs
 from gpuconv.schedule.split import Piece, Splitter
 from gpuconv.schedule.stages import Stager
 
@@ -18,7 +20,9 @@ from gpuconv.schedule.stages import Stager
 @dataclass(frozen=True)
 class Schedule:
     graph: Graph
-    kernels: list[Kernel]  # in the order in which they run
+    kernels: list[Kernel]  # the steps, in order
+    program: Block  # which of them run, and when
+    loops: list[tuple[int, int]]  # the ranges of steps that repeat
     inputs: list[list[Piece]]  # of each of the model's inputs
     outputs: list[list[Piece]]
     splits: list[str]  # why each split took its axis
@@ -28,8 +32,19 @@ class Schedule:
 
 def schedule(graph: Graph, destination: Destination, fired: Counter[str]) -> Schedule:
     graph = clean(graph.rewrite(Stager(destination).split_long_sums, fired))
-    splitter = Splitter(fuse(own_outputs(graph), destination), destination)
+    splitter = Splitter(fuse(own_outputs(pin_invariants(graph)), destination), destination)
     graph = splitter.run()
     verify(graph)
-    kernels = form_kernels(graph, destination)
-    return Schedule(graph, kernels, splitter.inputs, splitter.outputs, splitter.notes, splitter.labels, fired)
+    flow = Flow(graph, form_kernels(graph, destination), destination)
+    kernels = flow.steps if flow.loops else overwrite_dead_inputs(flow.steps, set(graph.roots), destination)
+    return Schedule(
+        graph,
+        kernels,
+        flow.program,
+        flow.loops,
+        splitter.inputs,
+        splitter.outputs,
+        splitter.notes,
+        splitter.labels,
+        fired,
+    )

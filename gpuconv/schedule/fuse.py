@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 from gpuconv.ir import index as ix
+from gpuconv.ir.control import with_reads
 from gpuconv.ir.expr import Expr, Load, replace, walk
 from gpuconv.ir.graph import Graph, Uses, inline, with_inputs
 from gpuconv.ir.index import Index
@@ -19,11 +20,16 @@ _MAX_ATTENTION_LOADS = 6
 
 
 def own_outputs(graph: Graph) -> Graph:
-    """Give every output a node of its own, even one that repeats an input, a constant or another output."""
+    """Give a node of its own to all that the host reads or a variable takes, even if it repeats an input or another."""
     outputs: dict[str, Node] = {}
     for name, node in graph.outputs.items():
         outputs[name] = node if node.operands and node not in outputs.values() else Map.of(node.read(), (name,))
-    return dataclasses.replace(graph, outputs=outputs)
+    graph = dataclasses.replace(graph, outputs=outputs, control=with_reads(graph.control, _copy))
+    return graph.with_stores(lambda s: [dataclasses.replace(s, value=s.value if s.value.operands else _copy(s.value))])
+
+
+def _copy(node: Node) -> Node:
+    return Map.of(node.read(), node.sources[-1:])
 
 
 def fuse(graph: Graph, destination: Destination) -> Graph:
@@ -58,7 +64,7 @@ def _absorb(graph: Graph, destination: Destination, wanted: Callable[[Node, Node
     for node in graph.nodes:
         for source in node.inputs:
             readers[source].add(node)
-    for node in graph.outputs.values():
+    for node in graph.roots:
         readers[node].add(None)
     grown: dict[Node, Node] = {}
     absorbed: set[Node] = set()

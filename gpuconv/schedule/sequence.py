@@ -37,8 +37,7 @@ def form_kernels(graph: Graph, destination: Destination) -> list[Kernel]:
         ]
     kernels = [kernel for group in writers.values() for kernel in group]
     kept = set(graph.outputs.values())
-    kernels = min(kernels, _frugal_order(kernels, kept), key=lambda order: _peak(order, kept))
-    return kernels if destination.texels or destination.half else _overwrite_dead_inputs(kernels, kept, destination)
+    return min(kernels, _frugal_order(kernels, kept), key=lambda order: _peak(order, kept))
 
 
 def _concat_in_place(
@@ -138,8 +137,10 @@ def _frugal_order(kernels: list[Kernel], kept: set[Node]) -> list[Kernel]:
     return list(order)
 
 
-def _overwrite_dead_inputs(kernels: list[Kernel], kept: set[Node], destination: Destination) -> list[Kernel]:
+def overwrite_dead_inputs(kernels: list[Kernel], kept: set[Node], destination: Destination) -> list[Kernel]:
     """A kernel works in place where it reads each element of a dying tensor just before it writes that same place."""
+    if destination.texels or destination.half or len(set(kernels)) < len(kernels):
+        return kernels
     last_reader = {node: kernel for kernel in kernels for node in kernel.inputs}
     result = []
     for kernel in kernels:

@@ -6,17 +6,19 @@ many becomes passes: partial sums for a reduction, selections for anything else.
 """
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from itertools import count, pairwise
 
 from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
+from gpuconv.ir.control import Store, with_reads
 from gpuconv.ir.expr import Expr, Load
 from gpuconv.ir.graph import Graph, ancestors, with_loads
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Attention, Input, Map, MatMul, Node, Operand, Reduce, Rows
-from gpuconv.ir.shape import describe, max_elements
+from gpuconv.ir.shape import axes, describe, max_elements
 from gpuconv.layout.sgemm import expand_fully
 from gpuconv.options import Destination
 from gpuconv.schedule.cut import cut_part
@@ -76,7 +78,29 @@ class Splitter:
             for name, pieces in zip(graph.outputs, self.outputs)
             for n, piece in enumerate(pieces)
         }
-        return dataclasses.replace(graph, inputs=inputs, outputs=outputs)
+        control = with_reads(graph.control, lambda node: self._stored[node].pieces[0].node)
+        pinned = tuple(piece.node for node in graph.pinned for piece in self._stored[node].pieces)
+        graph = dataclasses.replace(graph, inputs=inputs, outputs=outputs, control=control, pinned=pinned)
+        return graph.with_stores(self._stores)
+
+    def _stores(self, store: Store) -> Iterator[Store]:
+        """One for each piece of the variable, of the part of the value that lands in it."""
+        value, pieces = self._stored[store.value], self._stored[store.variable].pieces
+        if len(pieces) == len(value.pieces) == 1:
+            yield Store(pieces[0].node, value.pieces[0].node, store.start)
+            return
+        for piece in pieces:
+            shape, skips, start = [], [], []
+            for axis, (first, room) in enumerate(zip(piece.start, piece.node.shape)):
+                at, size = (store.start[axis] if store.start else 0) - first, value.whole.shape[axis]
+                cut = room != store.variable.shape[axis]
+                skips.append(ix.maximum(-at, 0))
+                start.append(ix.maximum(at, 0))
+                shape.append(ix.maximum(ix.minimum(size - skips[-1], room - start[-1]), 0) if cut else size)
+            if 0 not in shape:
+                part = Operand(tuple(shape), value.whole.at([i + skip for i, skip in zip(axes(shape), skips)]))
+                [stored] = self._fit(Unit(Map.of(part, store.value.sources[-1:])), []).pieces
+                yield Store(piece.node, stored.node, tuple(start))
 
     def _require_possible(self, node: Node) -> None:
         destination, size = self.destination, 4 * max_elements(node.shape)
@@ -113,7 +137,7 @@ class Splitter:
             return _whole(self._rewired(node))
         view = Operand(node.shape, load)
         whole = Operand(node.shape, self._fit(unit, self._costs(node, view)).whole.at(load.indices))
-        if node in self.graph.outputs.values():  # the host expects the model's own axes
+        if node in self.graph.roots:  # the host expects the model's own axes
             return self._fit(Unit(Map.of(whole, node.sources)), [])
         return _Stored(whole, [])
 

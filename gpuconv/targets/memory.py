@@ -10,8 +10,9 @@ import numpy as np
 from gpuconv.bundle import manifest
 from gpuconv.bundle.manifest import Io, Memory, Pool, View
 from gpuconv.ir import index as ix
+from gpuconv.ir.control import Read, statements
 from gpuconv.ir.dtypes import FLOAT16, storage_type
-from gpuconv.ir.nodes import Constant, Node
+from gpuconv.ir.nodes import Constant, Node, Variable
 from gpuconv.ir.shape import max_elements
 from gpuconv.layout.allocate import Allocation, Lifetime, aligned, allocate, lower_bound
 from gpuconv.schedule import Schedule
@@ -49,10 +50,13 @@ class MemoryPlan:
         self.spans: dict[Node, tuple[int, int]] = {}  # of the intermediates, in steps
         graph = schedule.graph
 
-        self._place("inputs", list(graph.inputs))
-        last = self._place("outputs", list(graph.outputs.values()), extra=[16] * status)[-1]
+        self._place("inputs", [node for node in graph.inputs if not isinstance(node, Variable)])
+        for node in graph.inputs:
+            self._place("state", [node] if isinstance(node, Variable) else [])
+        read = [statement.node for statement in statements(graph.control) if isinstance(statement, Read)]
+        last = self._place("outputs", [*dict.fromkeys([*graph.outputs.values(), *read])], extra=[16] * status)
         outputs = list(map(self._pieces, schedule.outputs))
-        word = outputs.pop()[0].view if graph.messages else last if status else None
+        word = outputs.pop()[0].view if graph.messages else last[-1] if status else None
         values = (
             self._place("sizes", [], extra=[aligned(4 * len(graph.symbols), 16)])[0]
             if sizes and graph.symbols
@@ -65,7 +69,7 @@ class MemoryPlan:
         ]
         self._place_weights([node for node in constants if node not in rules.widened], assets, False)
         self._place_weights([node for node in constants if node in rules.widened], assets, True)
-        self.memory = self._place_intermediates(schedule.kernels)
+        self.memory = self._place_intermediates(schedule.kernels, schedule.loops)
 
     def pool_of(self, node: Node) -> int:
         return self.views[self.view_of[node]].pool
@@ -122,17 +126,26 @@ class MemoryPlan:
             blob = assets.add_blob("weights", "bin", content)
             self.pools[pool] = dataclasses.replace(self.pools[pool], blob=blob, widen=widened)
 
-    def _place_intermediates(self, kernels: list[Kernel]) -> Memory:
+    def _place_intermediates(self, kernels: list[Kernel], loops: list[tuple[int, int]]) -> Memory:
         home: dict[Node, Node] = {}  # a tensor that is written in place lives in its predecessor's memory
         spans: dict[Node, tuple[int, int]] = {}
         for step, kernel in enumerate(kernels):
             for node in [*kernel.inputs, kernel.output]:
                 if node not in self.view_of:
+                    # A variable that a loop fills row by row is first written inside it, and lives from trip to trip.
+                    first = (
+                        min((a for a, b in loops if a <= step < b and isinstance(node, Variable)), default=step + 1) - 1
+                    )
                     owner = home.setdefault(
                         node, home[kernel.overwrites] if node is kernel.output and kernel.overwrites else node
                     )
-                    spans[owner] = spans.get(owner, (step, step))[0], step
-                    self.spans[node] = self.spans.get(node, (step, step))[0], step
+                    spans[owner] = spans.get(owner, (first, step))[0], step
+                    self.spans[node] = self.spans.get(node, (first, step))[0], step
+        for start, stop in loops:  # what a loop takes from before it must last through every trip
+            for table in spans, self.spans:
+                table.update(
+                    {n: (first, stop - 1) for n, (first, last) in table.items() if first < start <= last < stop}
+                )
         lifetimes = {node: Lifetime(self.byte_size(node), *span) for node, span in spans.items()}
         total = 0
         for channels in sorted({self.rules.channels(node) for node in spans}):

@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 
 from gpuconv.bundle import manifest
 from gpuconv.errors import LimitError
+from gpuconv.ir.control import Assign, Block, Guard, If, Loop, Read
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Input, MatMul, Node
 from gpuconv.ir.shape import describe
 from gpuconv.options import Destination
 from gpuconv.schedule import Schedule
+from gpuconv.schedule.flow import Run
 from gpuconv.schedule.kernel import Kernel
 from gpuconv.targets.assets import Assets, encode_size
 from gpuconv.targets.memory import MemoryPlan
@@ -90,7 +92,7 @@ class Catalogue:
 
 def origin(node: Node) -> str:
     if not node.operands:
-        return f"input {node.name}" if isinstance(node, Input) else "weights"
+        return f"{node.kind} {node.name}" if isinstance(node, Input) else "weights"
     return node.sources[-1] if node.sources else node.kind
 
 
@@ -122,7 +124,29 @@ def assemble(
         memory=memory.memory,
         notes=assets.add_blob("notes", "json", _notes(schedule, memory, texture_width)),
         texture_width=texture_width,
+        control=None if all(isinstance(s, Run) for s in schedule.program) else _control(schedule.program, memory),
     )
+
+
+def _control(block: Block, memory: MemoryPlan) -> list[manifest.Statement]:
+    result = []
+    for s in block:
+        if isinstance(s, Run):
+            result.append(manifest.Statement("run", steps=[s.start, s.stop]))
+        elif isinstance(s, Read):
+            names = [s.symbol.name] if s.symbol else []
+            result.append(manifest.Statement("read", names, view=memory.view_of[s.node], message=s.message))
+        elif isinstance(s, Assign):
+            sizes = [encode_size(size) for _, size in s.sizes]
+            result.append(manifest.Statement("set", [symbol.name for symbol, _ in s.sizes], sizes))
+        elif isinstance(s, Guard):
+            result.append(manifest.Statement("check", sizes=[encode_size(s.zero)], message=s.message))
+        else:
+            assert isinstance(s, If | Loop)
+            op, parts = ("if", [s.then, s.otherwise]) if isinstance(s, If) else ("loop", [s.body])
+            blocks = [_control(part, memory) for part in parts]
+            result.append(manifest.Statement(op, sizes=[encode_size(s.condition)], blocks=blocks))
+    return result
 
 
 def _notes(schedule: Schedule, memory: MemoryPlan, texture_width: int | None) -> bytes:

@@ -84,21 +84,3 @@ def test_a_plan_that_needs_more_than_the_adapter_has_is_refused():
     bundle.manifest.plans[0] = dataclasses.replace(bundle.plan(), requires=requires)
     with pytest.raises(gpuconv.DeviceError, match="needs max_workgroup_bytes of 1073741824"):
         gpuconv.Session(bundle)
-
-
-@pytest.mark.parametrize("target", TARGETS)
-def test_state_carries_over_until_it_is_given_again(target):
-    text = """(float[1] x, float[N] past) => (float total, float[?] present) {
-        present = Concat <axis = 0> (past, x)
-        total = ReduceSum <keepdims = 0> (present)
-    }"""
-    bundle = gpuconv.convert(parse(text), targets=[target], dims={"N": (0, 3)})
-    start, more = {"past": np.float32([])}, {}
-    with gpuconv.Session(bundle, state={"past": "present"}) as session:
-        steps = zip([1, 2, 4, 8, 16, 32, 64], [start, more, more, start, more, more, more])
-        results = [session.run({"x": np.float32([x]), **given}) for x, given in steps]
-        assert results == [{"total": total} for total in (1, 3, 7, 8, 24, 56, 120)]
-        with pytest.raises(gpuconv.InputError, match=r"N in 0\.\.3"):
-            session.run({"x": np.float32([0])})
-    with pytest.raises(gpuconv.UsageError, match="'future', which is not an output"):
-        gpuconv.Session(bundle, state={"past": "future"})

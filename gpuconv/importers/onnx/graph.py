@@ -16,7 +16,7 @@ from gpuconv.options import Interface
 def import_onnx(source: Any, interface: Interface) -> Graph:
     model = read_model(source)
     graph = model.graph
-    importer = Importer(model, source.parent if isinstance(source, Path) else None)
+    importer = Importer(model, source.parent if isinstance(source, Path) else None, interface)
     scope = Scope.of_model(importer, model)
     # An initialiser that is also listed as an input is a weight, unless the user speaks of it as an input.
     named = {*interface.shapes, *interface.fix, *interface.samples}

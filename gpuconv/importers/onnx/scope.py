@@ -16,14 +16,17 @@ from gpuconv.importers.onnx import operators, table  # noqa: F401  (importing `o
 from gpuconv.importers.onnx.functions import function_schema, standard_function
 from gpuconv.importers.onnx.order import needed_nodes
 from gpuconv.importers.onnx.reader import is_packed, read_codes, read_sparse, read_tensor
-from gpuconv.ir.builder import Builder, Value
+from gpuconv.ir.builder import Builder, Frame, Value
+from gpuconv.options import Interface
 
 
 class Importer:
     """What all scopes of one model share."""
 
-    def __init__(self, model: onnx.ModelProto, folder: Path | None) -> None:
-        self.builder, self.folder = Builder(), folder
+    def __init__(self, model: onnx.ModelProto, folder: Path | None, interface: Interface | None = None) -> None:
+        self.builder, self.folder = Builder(interface), folder
+        declared = (*model.graph.output, *model.graph.value_info)
+        self.dim_names = {i.name: [d.dim_param for d in i.type.tensor_type.shape.dim if d.dim_param] for i in declared}
         self.functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
         self.surveyed: set[int] = set()  # the functions whose bodies have been searched for unsupported operators
         self.unsupported: dict[tuple[str, str], None] = {}  # (operator, node)
@@ -44,6 +47,9 @@ class Scope:
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)  # of the enclosing function
     caller: str = ""  # the node that stands for all of this scope's in profiles, where they are not the model's own
     prefix: str = ""
+
+    def __post_init__(self) -> None:
+        self.frame: Frame = self.importer.builder.frame
 
     @staticmethod
     def of_model(importer: Importer, model: onnx.ModelProto) -> Scope:
@@ -90,7 +96,8 @@ class Scope:
         return self.values[name]
 
     def _capture(self, name: str) -> Value | None:
-        return self.compute([name])[0] if name in self.producers else self._value(name)
+        with self.importer.builder.within(self.frame):
+            return self.compute([name])[0] if name in self.producers else self._value(name)
 
     def _inputs(self, node: onnx.NodeProto) -> list[Value | None]:
         for name in node.input if self.parent else ():
@@ -122,7 +129,11 @@ class Scope:
 
     def _build(self, node: onnx.NodeProto) -> None:
         builder, outputs = self.importer.builder, _without_omitted(node.output)
-        outer, builder.source = builder.source, self._name(node)
+        outer, builder.source = (builder.source, builder.aliases), self._name(node)
+        if not self.caller:
+            builder.aliases = [
+                alias for name in outputs if name for alias in (name, *self.importer.dim_names.get(name, ()))
+            ]
         label = f"{_operator_name(node)} node {self._name(node)!r}"
         try:
             results = self._apply(self._with_attributes(node), self._inputs(node), outputs)
@@ -134,7 +145,7 @@ class Scope:
             # Attributes and ranks that the specification forbids surface as these.
             raise ModelError(f"{label} is malformed: {error}") from error
         finally:
-            builder.source = outer
+            builder.source, builder.aliases = outer
         self.values.update((name, value) for name, value in results.items() if name)
 
     def _apply(self, node: onnx.NodeProto, inputs: list[Value | None], outputs: list[str]) -> dict[str, Value]:

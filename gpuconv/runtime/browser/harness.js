@@ -40,6 +40,10 @@ export async function timeRun() {
   return performance.now() - start;
 }
 
+export function stateShapes() {
+  return model.state;
+}
+
 export function timeParts() {
   return model.time(inputs);
 }

@@ -2,7 +2,7 @@
 
 import base64
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,13 @@ from gpuconv.errors import DeviceError, InputError
 from gpuconv.progress import Progress
 from gpuconv.runtime.adapters import Adapter
 from gpuconv.runtime.browser.server import Server
-from gpuconv.runtime.program import check_guards
+from gpuconv.runtime.program import Sized, check_guards
 
 _CALL = "async ([name, argument]) => (await import('./harness.js'))[name](argument)"
 
 
 class BrowserProgram:
     timer = "the page's clock"
-    takes_routes = False
 
     def __init__(self, bundle: Bundle, plan: Plan, adapter: Adapter, progress: Progress) -> None:
         self.manifest, self.plan, self.chromium = bundle.manifest, plan, adapter.handle
@@ -32,6 +31,7 @@ class BrowserProgram:
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
         self._page = self.chromium.call(self.chromium.browser.new_page)
         self._timed: object = None
+        self._kept: set[str] = set()  # the state that the page holds, which is not sent again
         try:
             self.chromium.call(lambda: self._page.goto(self._server.url))
             self.seconds: dict[str, float] = self._call("open", plan.target)
@@ -49,13 +49,15 @@ class BrowserProgram:
             return self.chromium.call(lambda: self._page.evaluate(_CALL, [name, argument]))
         except self.chromium.error as error:
             message = str(error).splitlines()[0].rpartition("gpuconv: ")[2]
-            raise (InputError if message in self.plan.messages else DeviceError)(message) from None
+            raise (InputError if message.startswith(_messages(self.plan)) else DeviceError)(message) from None
 
-    def _feed(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> None:
-        check_guards(self.plan, sizes)
+    def _feed(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int], kept: Collection[str] = ()) -> None:
+        check_guards(self.manifest, self.plan, sizes)
         self._timed = None
         tensors = []
         for number, (tensor, array) in enumerate(zip(self.manifest.inputs, arrays)):
+            if tensor.name in kept:
+                continue
             dtype = _in_page(tensor.dtype)
             kind = f"{'Big' * (dtype.itemsize == 8 and dtype.kind != 'f')}{dtype.name.capitalize()}Array"
             self._files[f"input-{number}"] = array.astype(dtype).tobytes()
@@ -63,13 +65,24 @@ class BrowserProgram:
         self._call("feed", tensors)
 
     def run(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
-        self._feed(arrays, sizes)
+        self._feed(arrays, sizes, self._kept)
+        self._kept = {state.input for state in self.manifest.state}
         return {
             tensor.name: np.frombuffer(base64.b64decode(text), _in_page(tensor.dtype))
             .reshape(shape)
             .astype(tensor.dtype)
             for tensor, (shape, text) in zip(self.manifest.outputs, self._call("run"))
         }
+
+    def write_state(self, number: int, array: np.ndarray) -> None:
+        self._kept.discard(self.manifest.inputs[number].name)
+
+    def state_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(shape) for name, shape in self._call("stateShapes").items()}
+
+    def legs(self, sizes: Mapping[str, int]) -> list[tuple[Sized, int]]:
+        """The page does not say which way a run went, so only a straight plan's are known."""
+        return [(Sized(dict(sizes), [], [], [], [], range(len(self.plan.steps)), []), 1)] * (self.plan.control is None)
 
     def time_run(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> float:
         if self._timed is not arrays:  # the profiler times the same inputs many times over
@@ -87,6 +100,15 @@ class BrowserProgram:
         self._feed(arrays, sizes)
         parts = self._call("timeParts")
         return parts["upload"], parts["download"]
+
+
+def _messages(plan: Plan) -> tuple[str, ...]:
+    """The faults that the data can cause."""
+    found, pending = list(plan.messages), list(plan.control or ())
+    while pending:
+        found.append((statement := pending.pop()).message)
+        pending += (inner for block in statement.blocks for inner in block)
+    return tuple(filter(None, found))
 
 
 def _in_page(dtype: str) -> np.dtype[Any]:

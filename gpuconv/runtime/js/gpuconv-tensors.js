@@ -17,9 +17,9 @@ const OPERATORS = {
   max: (a, b) => Math.max(a, b),
 };
 
-const count = (/** @type {number[]} */ shape) => shape.reduce((a, b) => a * b, 1);
+export const count = (/** @type {number[]} */ shape) => shape.reduce((a, b) => a * b, 1);
 const isBuffer = (/** @type {unknown} */ data) => "GPUBuffer" in globalThis && data instanceof GPUBuffer;
-const refuse = (/** @type {string} */ message) => new Error(`gpuconv: ${message}`);
+export const refuse = (/** @type {string} */ message) => new Error(`gpuconv: ${message}`);
 
 /**
  * Take a copy of the inputs now, since the caller may change them while the run waits its turn.
@@ -37,6 +37,7 @@ export function planRun(manifest, inputs, into, pixels) {
   const sizes = new Map();
   const sources = manifest.inputs.map((info) => {
     let input = inputs?.[info.name];
+    if (manifest.state.some((state) => state.input === info.name)) return null;
     if (!input) throw refuse(`input "${info.name}" is missing`);
     if (info.image && pixels && !input.shape) input = pixels(input, symbolOf(manifest, info.shape[0]).max);
     matchShape(manifest, info, input.shape, sizes);
@@ -51,7 +52,7 @@ export function planRun(manifest, inputs, into, pixels) {
   };
 
   /** @param {Plan} plan */
-  return (plan) => {
+  const prepare = (plan, withInputs = true) => {
     const broken = plan.guards.find((guard) => size(guard.zero));
     if (broken) throw refuse(`the model cannot run at these sizes: ${broken.message}`);
 
@@ -65,8 +66,8 @@ export function planRun(manifest, inputs, into, pixels) {
       });
 
     const writes = sources.flatMap((source, i) =>
-      transfers(plan.io.inputs[i], source).map((write) => {
-        if (write.buffer) return write;
+      (source && withInputs ? transfers(plan.io.inputs[i], source) : []).map((write) => {
+        if (write.buffer || !source) return write;
         if (write.count === source.data.length) return { ...write, words: source.data };
         const words = new Uint32Array(write.count);
         for (const [from, to, length] of write.runs) words.set(source.data.subarray(from, from + length), to);
@@ -97,15 +98,16 @@ export function planRun(manifest, inputs, into, pixels) {
     };
     return { job, finish };
   };
+  return { sizes, size, prepare };
 }
 
 /** @param {Manifest} manifest @param {Size} name */
-function symbolOf(manifest, name) {
+export function symbolOf(manifest, name) {
   return manifest.symbols.filter((symbol) => symbol.name === name)[0];
 }
 
 /** @param {Manifest} manifest @param {TensorInfo} info @param {number[]} shape @param {Map<string, number>} sizes */
-function matchShape(manifest, info, shape, sizes) {
+export function matchShape(manifest, info, shape, sizes) {
   const wrong = (why = "") => refuse(`input "${info.name}" has shape [${shape}], but the model takes [${info.shape}]${why}`);
   if (shape?.length !== info.shape.length) throw wrong();
   info.shape.forEach((dim, axis) => {
@@ -125,7 +127,7 @@ function matchShape(manifest, info, shape, sizes) {
  * An input as the words that the device holds, or its GPUBuffer.
  * @param {TensorInfo} info @param {any} data @param {number} length @returns {any}
  */
-function stored(info, data, length) {
+export function stored(info, data, length) {
   if (isBuffer(data)) return deviceBuffer(info, data, length, "COPY_SRC");
   const [Given, Stored] = [ARRAYS[info.dtype], ARRAYS[info.storage]];
   const kind = data?.[Symbol.toStringTag]?.replace("Clamped", "");
@@ -156,7 +158,7 @@ function joined(info, shape, reads) {
 }
 
 /** A box of a tensor, as runs of [offset in the whole, offset in the box, length]. @param {number[]} shape @param {number[]} start @param {number[]} box */
-function runsOf(shape, start, box) {
+export function runsOf(shape, start, box) {
   const last = box.findLastIndex((n, axis) => n !== shape[axis]);
   let offsets = [0];
   for (let axis = 0; axis <= last; axis++) {

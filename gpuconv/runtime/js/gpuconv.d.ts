@@ -50,6 +50,10 @@ export interface Model {
   readonly fallbacks: { target: Target; reason: string }[];
   readonly inputs: Description[];
   readonly outputs: Description[];
+  /** The shape of each input that the device keeps from the last run. Such inputs need not be given. */
+  readonly state: Record<string, number[]>;
+  /** Forgets the state. The next run starts from zeros, with no rows along an axis that grows. */
+  reset(): Promise<void>;
   /** Calls may overlap; they run in order. */
   run(inputs: Inputs): Promise<Record<string, Tensor>>;
   /** On WebGPU, the outputs named in `into` are copied to those buffers and not read back. */

@@ -1,5 +1,5 @@
 // The runtime of a gpuconv bundle. It picks a target and replays that target's plan.
-/** @import { Backend, Job, Plan } from "./internal.js" */
+/** @import { Backend, Plan } from "./internal.js" */
 /** @import { Inputs, Model, Options, Target } from "./gpuconv.js" */
 import { FileError, openFolder } from "./gpuconv-files.js";
 import { planRun } from "./gpuconv-tensors.js";
@@ -19,6 +19,9 @@ export async function load(url, options = {}) {
   const folder = await openFolder(url ?? import.meta.url.replace(/[^/]*$/, ""), options);
   const { manifest } = folder;
   const pictures = manifest.inputs.some((input) => input.image) ? await import("./gpuconv-image.js") : undefined;
+
+  const controlled = manifest.state.length || manifest.plans.some((plan) => plan.control);
+  const control = controlled ? (await import("./gpuconv-control.js")).controller(manifest) : undefined;
 
   async function open() {
     const fallbacks = [];
@@ -68,6 +71,20 @@ export async function load(url, options = {}) {
     return result;
   }
 
+  /**
+   * Take the inputs, and give the function that makes the run.
+   * @param {Inputs} inputs @param {Record<string, GPUBuffer>} into
+   * @returns {(plan: Plan, backend: Backend, travel?: Backend["run"]) => Promise<any>}
+   */
+  function start(inputs, into) {
+    const request = planRun(manifest, inputs, into, pictures?.pixels);
+    return control?.start(request, inputs) ?? (async (plan, backend, travel = backend.run) => {
+      const { job, finish } = request.prepare(plan);
+      await travel(job);
+      return finish();
+    });
+  }
+
   return /** @type {Model} */ ({
     get target() {
       return state.plan.target;
@@ -80,31 +97,19 @@ export async function load(url, options = {}) {
 
     /** @param {Inputs} inputs @param {Record<string, GPUBuffer>} into */
     async run(inputs, into = {}) {
-      const prepare = planRun(manifest, inputs, into, pictures?.pixels);
-      return enqueue(async (plan, backend) => {
-        const { job, finish } = prepare(plan);
-        await backend.run(job);
-        return finish();
-      });
+      return enqueue(start(inputs, into));
+    },
+    get state() {
+      return control?.shapes() ?? {};
+    },
+    async reset() {
+      await enqueue(async () => control?.reset());
     },
 
     async time(inputs) {
-      const prepare = planRun(manifest, inputs, {}, pictures?.pixels);
-      return enqueue(async (plan, backend) => {
-        const { job } = prepare(plan);
-        const measure = async (/** @type {Partial<Job>} */ part) => {
-          const start = performance.now();
-          await backend.run({ ...job, steps: [], writes: [], reads: [], ...part });
-          return performance.now() - start;
-        };
-        const upload = await measure({ writes: job.writes });
-        const idle = Math.min(await measure({}), await measure({}));
-        const steps = [];
-        for (const step of job.steps) steps.push(Math.max((await measure({ steps: [step] })) - idle, 0));
-        return { steps, upload, download: await measure({ reads: job.reads }) };
-      });
+      const run = start(inputs, {});
+      return enqueue(async (plan, backend) => (await import("./gpuconv-time.js")).time(plan, backend, run));
     },
-
     async dispose() {
       disposed = true;
       await queue;

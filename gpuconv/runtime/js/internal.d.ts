@@ -8,7 +8,11 @@ export interface View { pool: number; offset: number; bytes: number }
 export interface Piece { view: number; start: number[]; shape: Size[] }
 export interface Kernel { name: string; blob: number; offset: number; bytes: number; bindings: string[] }
 
+export interface Statement { op: string; symbols: string[]; sizes: Size[]; steps: number[]; view: number; message: string; blocks: Statement[][] }
+export type Request = ReturnType<typeof import("./gpuconv-tensors.js").planRun>;
+
 export interface Plan {
+  control: Statement[] | null;
   target: Target;
   requires: { limits: Record<string, number> };
   guards: { zero: Size; message: string }[];
@@ -30,6 +34,7 @@ export interface Manifest {
   blobs: { file: string; bytes: number; sha256: string }[];
   kernels: Kernel[];
   plans: Plan[];
+  state: { input: string; shape: Size[]; room: number[] }[];
 }
 
 export interface Context {

@@ -4,7 +4,7 @@ import ctypes
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -78,19 +78,24 @@ class WasmProgram(Program):
 
     def execute(self, sized: Sized, *, upload: bool = True, compute: bool = True, download: bool = True) -> None:
         if compute:
-            self._run(self.threads, 0, len(self.plan.steps))
+            self._run(self.threads, sized.steps.start, sized.steps.stop)
 
     def clear_status(self) -> None:
-        self.host_memory(self.plan.io.status or 0, upload=True)[:4] = 0
+        self.fill(self.plan.io.status or 0, np.zeros(4, np.uint8))
 
-    def time_kernels(self, sizes: Mapping[str, int]) -> list[float]:
+    def fill(self, view: int, data: np.ndarray) -> None:
+        self.host_memory(view, upload=True)[: len(data)] = data
+
+    def time_steps(self, sized: Sized) -> list[float]:
+        self._write_inputs((), sized)
+
         def seconds(start: int, stop: int) -> float:
             before = time.perf_counter()
             self._run(self.threads, start, stop)
             return time.perf_counter() - before
 
         call = min(seconds(0, 0) for _ in range(5))
-        return [max(seconds(step, step + 1) - call, 0) * 1e3 for step in range(len(self.plan.steps))]
+        return [max(seconds(step, step + 1) - call, 0) * 1e3 for step in sized.steps]
 
 
 def _stop(stop: Callable[[], None], workers: list[threading.Thread]) -> None:

@@ -4,7 +4,6 @@ import dataclasses
 import math
 import time
 import weakref
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -61,7 +60,7 @@ class WebGlProgram(Program):
         self._textures, self._frames, self._mirrors = [], {}, {}
         for number, pool in enumerate(self.plan.pools):
             rows = -(-pool.bytes // self._row_bytes(number))
-            memory = None if pool.role == "scratch" else np.zeros(rows * self._row_bytes(number), np.uint8)
+            memory = None if pool.role in ("scratch", "state") else np.zeros(rows * self._row_bytes(number), np.uint8)
             if memory is not None and pool.blob is not None:
                 memory[: pool.bytes] = weights_of(pool, bundle)
             elif memory is not None:
@@ -69,7 +68,7 @@ class WebGlProgram(Program):
             texture = self._own(context.texture((self.width, rows), pool.channels, memory, dtype="u4"))
             texture.filter = context.NEAREST, context.NEAREST
             self._textures.append(texture)
-            if pool.role in ("scratch", "outputs"):
+            if pool.role in ("scratch", "outputs", "state"):
                 self._frames[number] = self._own(context.framebuffer([texture]))
         self._query = context.query(time=True) if self._queries else None
         context.finish()
@@ -84,10 +83,10 @@ class WebGlProgram(Program):
         return place.offset // (4 * self.plan.pools[place.pool].channels)
 
     def prepare(self, sized: Sized) -> Sized:
-        sizes = np.zeros(-(-len(sized.values) // 4) * 4, np.uint32)
-        sizes[: len(sized.values)] = sized.values
+        sizes = np.zeros(-(-len(sized.sizes) // 4) * 4, np.uint32)
+        sizes[: len(sized.sizes)] = [*sized.sizes.values()]
         draws = []
-        for step, [count] in zip(self.plan.steps, sized.grids):
+        for step, [count] in zip(map(self.plan.steps.__getitem__, sized.steps), sized.grids):
             places = [*map(self._first_texel, step.views), count]
             top, bottom = places[-2] // self.width, -(-(places[-2] + count) // self.width)
             *inputs, output = (self.plan.views[view].pool for view in step.views)
@@ -129,9 +128,12 @@ class WebGlProgram(Program):
         place = self.plan.views[view]
         return self._mirrors[place.pool][place.offset :]
 
-    def execute(self, sized: Sized, *, upload: bool = True, compute: bool = True, download: bool = True) -> None:
-        status = [] if self.plan.io.status is None else [Box(self.plan.io.status, (), ())]
+    def fill(self, view: int, data: np.ndarray) -> None:
+        pool = self.plan.views[view].pool
+        rows = np.pad(data, (0, -len(data) % self._row_bytes(pool)))
+        self.gl.call(lambda: self._textures[pool].write(rows, (0, 0, self.width, len(rows) // self._row_bytes(pool))))
 
+    def execute(self, sized: Sized, *, upload: bool = True, compute: bool = True, download: bool = True) -> None:
         def work() -> None:
             for pool, rows in self._rows([box for boxes in sized.inputs * upload for box in boxes]).items():
                 self._textures[pool].write(
@@ -140,7 +142,7 @@ class WebGlProgram(Program):
             for draw in sized.commands * compute:
                 self._draw(*draw)
             for pool, rows in self._rows(
-                [box for boxes in [*sized.outputs, status] * download for box in boxes]
+                [box for boxes in [*sized.outputs, sized.words] * download for box in boxes]
             ).items():
                 self._frames[pool].read_into(
                     self._mirrors[pool], (0, 0, self.width, rows), self.plan.pools[pool].channels, dtype="u4"
@@ -149,7 +151,7 @@ class WebGlProgram(Program):
 
         self.gl.call(work)
 
-    def time_kernels(self, sizes: Mapping[str, int]) -> list[float]:
+    def time_steps(self, sized: Sized) -> list[float]:
         def milliseconds(draw: Any) -> float:
             if self._query:
                 with self._query:
@@ -160,7 +162,7 @@ class WebGlProgram(Program):
             self.gl.context.finish()
             return (time.perf_counter() - start) * 1e3
 
-        return self.gl.call(lambda: list(map(milliseconds, self.sized(sizes).commands)))
+        return self.gl.call(lambda: list(map(milliseconds, sized.commands)))
 
 
 PROGRAM = WebGlProgram

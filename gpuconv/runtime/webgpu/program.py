@@ -21,6 +21,7 @@ from gpuconv.runtime.webgpu.timing import has_timestamps, time_passes
 _USAGES = {
     "scratch": "STORAGE",
     "inputs": "STORAGE|COPY_DST",
+    "state": "STORAGE|COPY_DST",
     "outputs": "STORAGE|COPY_SRC|COPY_DST",
     "sizes": "UNIFORM|COPY_DST",
 }
@@ -28,8 +29,6 @@ _COPY_GAP = 1 << 14  # copying this many idle bytes is cheaper than another comm
 
 
 class WebGpuProgram(Program):
-    takes_routes = True
-
     def __init__(self, bundle: Bundle, plan: Plan, adapter: Adapter, progress: Progress) -> None:
         super().__init__(bundle, plan)
         self.gpu = open_gpu(adapter)
@@ -88,36 +87,31 @@ class WebGpuProgram(Program):
         self.link: Link = (fast.NativeLink if fast else Link)(device, uploads, downloads)
 
     def prepare(self, sized: Sized) -> Sized:
-        io = self.plan.io
-        route, link, buffers = sized.route, self.link, self._buffers
-        up = self._ranges(
-            [boxes for n, boxes in enumerate(sized.inputs) if n not in dict(route.carried)], io.sizes, len(sized.values)
-        )
-        down = self._ranges([boxes for n, boxes in enumerate(sized.outputs) if n not in route.kept], io.status, 1)
+        link, buffers, sizes = self.link, self._buffers, self.plan.io.sizes
+        up = self._ranges([*sized.inputs, [] if sizes is None else [Box(sizes, (len(sized.sizes),), ())]])
+        down = self._ranges([*sized.outputs, sized.words])
         uploads = [Copy(link.uploads[self._staging[pool]], at, buffers[pool], at, size) for pool, at, size in up]
-        for number, output in route.carried:
-            [box], [last] = sized.inputs[number], sized.outputs[output]
-            old, new = self.plan.views[last.view], self.plan.views[box.view]
-            uploads.append(Copy(buffers[old.pool], old.offset, buffers[new.pool], new.offset, 4 * math.prod(box.shape)))
-        steps = zip(self.plan.steps, self._bind_groups, sized.grids)
-        dispatches = [Dispatch(self._pipelines[step.kernel], group, *grid) for step, group, grid in steps]
+        dispatches = [
+            Dispatch(self._pipelines[self.plan.steps[step].kernel], self._bind_groups[step], *grid)
+            for step, grid in zip(sized.steps, sized.grids)
+        ]
         downloads = [Copy(buffers[pool], at, link.downloads[self._staging[pool]], at, size) for pool, at, size in down]
         return dataclasses.replace(sized, commands=Commands(uploads, dispatches, downloads))
 
-    def _ranges(self, tensors: list[list[Box]], extra: int | None, words: int) -> list[tuple[int, int, int]]:
-        """(pool, offset, size) of the parts in use, and of one more view, with near neighbours joined."""
+    def _ranges(self, tensors: list[list[Box]]) -> list[tuple[int, int, int]]:
+        """(pool, offset, size) of the parts in use, with near neighbours joined."""
         ranges: list[tuple[int, int, int]] = []
-        for number, count in [
-            *((box.view, math.prod(box.shape)) for boxes in tensors for box in boxes),
-            (extra, words),
-        ]:
-            if number is not None and count:
-                view = self.plan.views[number]
-                start = view.offset
-                if ranges and ranges[-1][0] == view.pool and 0 <= start - sum(ranges[-1][1:]) <= _COPY_GAP:
-                    start = ranges.pop()[1]
-                ranges.append((view.pool, start, view.offset + 4 * count - start))
+        for box in (box for boxes in tensors for box in boxes if 0 not in box.shape):
+            view = self.plan.views[box.view]
+            start = view.offset
+            if ranges and ranges[-1][0] == view.pool and 0 <= start - sum(ranges[-1][1:]) <= _COPY_GAP:
+                start = ranges.pop()[1]
+            ranges.append((view.pool, start, view.offset + 4 * math.prod(box.shape) - start))
         return ranges
+
+    def fill(self, view: int, data: np.ndarray) -> None:
+        place = self.plan.views[view]
+        self.gpu.device.queue.write_buffer(self._buffers[place.pool], place.offset, data)
 
     def host_memory(self, view: int, *, upload: bool) -> np.ndarray:
         place = self.plan.views[view]
@@ -133,15 +127,18 @@ class WebGpuProgram(Program):
             self.link.execute(commands)
 
     def clear_status(self) -> None:
-        view = self.plan.views[self.plan.io.status or 0]
-        self.gpu.device.queue.write_buffer(self._buffers[view.pool], view.offset, bytes(4))
+        self.fill(self.plan.io.status or 0, np.zeros(4, np.uint8))
 
-    def time_kernels(self, sizes: Mapping[str, int]) -> list[float]:
+    def time_steps(self, sized: Sized) -> list[float]:
+        if self.plan.io.sizes is not None:
+            self.fill(self.plan.io.sizes, np.array([*sized.sizes.values()], np.uint32))
         with device_errors("timing kernels"):
-            return time_passes(self.gpu.device, [[dispatch] for dispatch in self.sized(sizes).commands.dispatches])
+            return time_passes(self.gpu.device, [[dispatch] for dispatch in sized.commands.dispatches])
 
     def time_steady(self, sizes: Mapping[str, int]) -> float:
         """Several runs in one pass, so that the gaps between dispatches count as they do in a model."""
+        if self.plan.control is not None:
+            return super().time_steady(sizes)
         dispatches = self.sized(sizes).commands.dispatches
         with device_errors("timing kernels"):
             repeats = int(np.clip(1 / max(time_passes(self.gpu.device, [dispatches])[0], 1e-3), 1, 16))

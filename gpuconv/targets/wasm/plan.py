@@ -28,6 +28,8 @@ _CHUNK_FLOPS = 40_000  # less work than this is not worth handing to another thr
 
 def emit_plan(schedule: Schedule, destination: Destination, assets: Assets, progress: Progress) -> manifest.Plan:
     kernels, module = schedule.kernels, Module(schedule.graph.symbols)
+    if len(module.symbols) > (most := (CONSTANTS - SIZES) // 4):
+        raise LimitError(f"the model has {len(module.symbols)} sizes and conditions that vary, and WASM holds {most}")
     loops = []
     for number, kernel in enumerate(kernels):
         progress("writing kernels", number, len(kernels))

@@ -61,7 +61,7 @@ def _choose_channels(schedule: Schedule, destination: Destination, budget: int) 
     Any kernel reads either mode, so a producer and a consumer never need a conversion between them.
     """
     single = set()
-    outputs = set(schedule.graph.outputs.values())
+    outputs = set(schedule.graph.roots)
     for kernel in schedule.kernels:
         node = kernel.output
         ragged = bool(node.shape) and node.shape[-1] % 4 != 0

@@ -16,7 +16,7 @@ _ALIGNMENT = 256  # of a binding's offset, on every device
 
 def emit_plan(schedule: Schedule, destination: Destination, assets: Assets, progress: Progress) -> manifest.Plan:
     graph, kernels = schedule.graph, schedule.kernels
-    may_halve = half_results(kernels, set(graph.outputs.values()), destination)
+    may_halve = half_results(kernels, set(graph.roots), destination)
     module = Module(graph.symbols, destination.limits, halves=half_weights(kernels, destination), may_halve=may_halve)
     shaders = []
     for number, kernel in enumerate(kernels):

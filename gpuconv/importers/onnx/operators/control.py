@@ -1,16 +1,33 @@
-"""Control flow that is settled at conversion."""
+"""Branches, loops and scans."""
 
-from gpuconv.importers.onnx.operators.arguments import Ints, scalar
-from gpuconv.importers.onnx.table import Subgraph, op
+from collections.abc import Sequence
+
+from gpuconv.errors import ModelError
+from gpuconv.importers.onnx.operators.arguments import Ints
+from gpuconv.importers.onnx.table import Context, Subgraph, op
 from gpuconv.ir import index as ix
 from gpuconv.ir.builder import Value
-from gpuconv.nn import recurrent
+from gpuconv.nn import control, recurrent
 from gpuconv.nn.movement import flip, move_axis
 
 
 @op("If")
 def if_(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
-    return then_branch() if scalar(condition).array("the condition") else else_branch()
+    return control.branch(condition, then_branch, else_branch)
+
+
+@op("Loop")
+def loop(
+    trips: Value | None = None, condition: Value | None = None, *carried: Value, body: Subgraph, node: Context
+) -> list[Value]:
+    def trip(number: Value, values: Sequence[Value]) -> tuple[Value | None, Sequence[Value], Sequence[Value]]:
+        going, *results = body(number, node.builder.constant(True), *values)
+        return condition and going, results[: len(values)], results[len(values) :]
+
+    if trips is None and condition is None:
+        raise ModelError("it has neither a number of trips nor a condition, so it never ends")
+    finals, stacks = control.loop(node.builder, trips, condition, carried, trip)
+    return [*finals, *stacks]
 
 
 @op("Scan", since=9)
