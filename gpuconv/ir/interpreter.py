@@ -165,7 +165,11 @@ class _Grid:
 
     def _strided(self, load: Load, data: np.ndarray) -> np.ndarray | None:
         """Reshapes, transposes and slices of weights, without copying them or building index arrays."""
-        if load.symbols or any(ix.low(i) < 0 or ix.high(i) >= n for i, n in zip(load.indices, data.shape)):
+        if (
+            load.lookups
+            or load.symbols
+            or any(ix.low(i) < 0 or ix.high(i) >= n for i, n in zip(load.indices, data.shape))
+        ):
             return None
         known = {var.index for var in self.variables} | {1}
         steps: Mapping[Any, Any] = ix.coefficients(sum(i * stride for i, stride in zip(load.indices, data.strides)))
