@@ -7,4 +7,5 @@ MAX_DEPTH = 24  # subgraphs, functions and nested models, one within another; pr
 MAX_TRIPS = 1_000_000  # of one loop
 MAX_SPARSE_BYTES = 2**30  # that the sparse tensors of a model take once their zeros are written out
 MAX_YAML_BYTES = 2**20  # in a config or a file of limits
-MAX_YAML_VALUES = 1_000_000  # in such a file, once its aliases are expanded
+MAX_YAML_EXPANDED = 2**22  # characters in a config, once its aliases are expanded
+MAX_JOBS = 10_000  # of a config, once its patterns and matrices are expanded

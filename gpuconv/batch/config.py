@@ -13,10 +13,11 @@ from typing import Any
 
 from yaml import MappingNode, Node, ScalarNode
 
-from gpuconv.batch.document import Document, Entries, is_null, items
+from gpuconv.batch.document import ConfigError, Document, Entries, is_null, items
 from gpuconv.batch.gates import GATES
 from gpuconv.batch.keys import Keys, find_key, read_switch, read_value
 from gpuconv.batch.quantities import parse_seconds
+from gpuconv.caps import MAX_JOBS
 
 DEFAULT_TIMEOUT = 600.0
 OWN_KEYS = {
@@ -82,8 +83,14 @@ class Config:
             self._settings(document.entries(shared[1], "defaults")) if shared else {},
             self._settings(top, ["defaults", "models", *(() if listed else MODEL_KEYS)]),
         )
-        models = [model for node in (items(listed[1]) if listed else []) for model in self._entry(node)]
+        found = (model for node in (items(listed[1]) if listed else []) for model in self._entry(node))
+        models = list(itertools.islice(found, MAX_JOBS + 1))
+        if len(models) > MAX_JOBS:
+            raise self._too_many(models[-1])
         self.models = models + (list(self._models(alone, document.root)) if alone else [])
+
+    def _too_many(self, model: Model) -> ConfigError:
+        return self.document.error(model.node, f"this makes more than {MAX_JOBS:,} jobs; split the config")
 
     def _settings(self, entries: Entries, others: Sequence[str] = ()) -> Settings:
         document = self.document
@@ -166,6 +173,8 @@ class Config:
             for job in self._expand(model):
                 if jobs.setdefault(job.name, job) is not job:
                     raise self.document.error(model.node, f"two jobs are called {job.name!r}; give each a `name`")
+                if len(jobs) > MAX_JOBS:
+                    raise self._too_many(model)
                 for gate in job.gates:
                     if not job.runs(stage := GATES[gate].stage):
                         raise self.document.error(model.node, f"{gate} needs {stage}, which is off; remove one of them")

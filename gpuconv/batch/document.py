@@ -9,12 +9,14 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
+from gpuconv.caps import MAX_DEPTH, MAX_YAML_BYTES, MAX_YAML_EXPANDED
 from gpuconv.errors import Error, UsageError
 
 _MERGE, _NULL = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:null"
@@ -41,9 +43,12 @@ class Document:
         self.path, self.folder = path, path.absolute().parent
         self._entries: dict[Node, Entries | None] = {}
         try:
-            data = path.read_bytes()
+            with path.open("rb") as file:
+                data = file.read(MAX_YAML_BYTES + 1)
         except OSError as error:
             raise ConfigError(f"cannot read {path}: {error.strerror}; check the path") from None
+        if len(data) > MAX_YAML_BYTES:
+            raise ConfigError(f"{path} is larger than a config may be, {MAX_YAML_BYTES:,} bytes; check the path")
         try:
             text = data.decode(json.detect_encoding(data))  # YAML marks its encodings as JSON does
         except UnicodeDecodeError:
@@ -60,6 +65,22 @@ class Document:
         if len(documents) > 1:
             raise self.error(documents[1], "a second document starts here; remove the --- before it")
         self.root: Node = documents[0]
+        self._measure(self.root, 0, {})
+
+    def _measure(self, node: Node, depth: int, known: dict[Node, tuple[int, int]]) -> tuple[int, int]:
+        """The characters and the levels that a node stands for. Aliases of aliases grow exponentially."""
+        if isinstance(node, ScalarNode):
+            return 1 + len(node.value), 0
+        if depth + known.get(node, (0, 0))[1] > MAX_DEPTH:
+            raise self.error(node, f"values and aliases nest more than {MAX_DEPTH} deep here; flatten them")
+        if node not in known:
+            known[node] = 0, 0  # a node that holds itself is refused where it is read
+            children = node.value if isinstance(node, SequenceNode) else chain.from_iterable(node.value)
+            parts = [(1, 0), *(self._measure(child, depth + 1, known) for child in children)]
+            known[node] = sum(size for size, _ in parts), 1 + max(levels for _, levels in parts)
+            if known[node][0] > MAX_YAML_EXPANDED:
+                raise self.error(node, f"the aliases here expand to over {MAX_YAML_EXPANDED:,} characters; use fewer")
+        return known[node]
 
     def _syntax_error(self, error: yaml.MarkedYAMLError, text: str) -> ConfigError:
         assert error.problem_mark

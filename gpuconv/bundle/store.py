@@ -1,13 +1,15 @@
 """Reads and writes a bundle's folder."""
 
+import errno
 import hashlib
 import os
 import re
 import sys
+import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from gpuconv.bundle import codec
@@ -17,6 +19,8 @@ from gpuconv.errors import BundleError, choices
 MANIFEST = "manifest.json"
 _JS_RUNTIME = Path(__file__).parent.parent / "runtime" / "js"
 _BLOB_NAME = re.compile(r"[a-z]+-[0-9a-f]{16}\.[a-z]+")
+_JOURNAL = ".gpuconv-saving"  # lists the files that a save may leave unused, until it has tidied up
+_PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
 
 Bytes = bytes | bytearray
 
@@ -40,7 +44,7 @@ class Bundle:
 
     def files(self) -> dict[str, Bytes]:
         """All that the bundle's folder holds, with the manifest last."""
-        scripts = {path.name: path.read_bytes() for path in sorted(_JS_RUNTIME.glob("gpuconv*"))}
+        scripts = {path.name: path.read_bytes() for path in _scripts()}
         blobs = {blob.file: data for blob, data in zip(self.manifest.blobs, self.blobs)}
         return {**blobs, **scripts, MANIFEST: codec.encode(self.manifest)}
 
@@ -48,32 +52,55 @@ class Bundle:
         """Write the bundle. The folder holds the old one, whole, until the new one is.
 
         Files are named by their hash, so new ones never overwrite old ones, and replacing the manifest
-        switches over at once. Only files that the old manifest listed are then removed.
+        switches over at once. Only files that the old manifest listed, or a killed save left, are removed.
         """
         folder = Path(folder)
-        created = not folder.exists()
-        written: list[Path] = []
+        created = not os.path.exists(folder)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with _locked(folder):
-                previous = _files_of(folder)
+                _tidy(folder)
                 try:
-                    for name, data in self.files().items():
-                        written += [] if (folder / name).exists() else [folder / name]
-                        write_whole(folder / name, data)
-                except BaseException:
-                    if _files_of(folder) == previous:  # else the switch has happened
-                        for path in written:
-                            path.unlink(missing_ok=True)
-                    raise
-                for name in previous - {blob.file for blob in self.manifest.blobs}:
-                    (folder / name).unlink(missing_ok=True)
+                    _switch(folder, self.files())
+                finally:
+                    _tidy(folder)
         except OSError as error:
             if created:
                 with suppress(OSError):
                     folder.rmdir()
-            reason = "it is a file" if folder.is_file() else error.strerror
+            reason = "it is a file" if os.path.isfile(folder) else error.strerror
             raise BundleError(f"cannot write the bundle to {folder}: {reason}; choose another folder") from None
+
+
+def _scripts() -> list[Path]:
+    return sorted(_JS_RUNTIME.glob("gpuconv*"))
+
+
+def _switch(folder: Path, files: Mapping[str, Bytes]) -> None:
+    """Write everything before renaming anything, so that a full disk cannot mix two versions of the scripts."""
+    doubtful = _files_of(folder) | {name for name in files if not os.path.lexists(folder / name)}
+    write_whole(folder / _JOURNAL, "\n".join(sorted(doubtful)).encode())
+    for name, partial in {name: _write_partial(folder / name, data) for name, data in files.items()}.items():
+        partial.replace(folder / name)
+
+
+def _tidy(folder: Path) -> None:
+    """Remove what a save wrote or replaced and the bundle does not use, however that save ended."""
+    used, journal, scripts = _files_of(folder), folder / _JOURNAL, {path.name for path in _scripts()}
+    used |= scripts if used else set()
+    listed = set(journal.read_text("ascii", "replace").split()) if journal.is_file() else set()
+
+    def is_ours(name: str) -> bool:
+        return name in scripts or bool(_BLOB_NAME.fullmatch(name))
+
+    for name in os.listdir(folder):
+        if match := _PARTIAL.fullmatch(name):
+            is_left = is_ours(match[1]) or match[1] in (MANIFEST, _JOURNAL)
+        else:
+            is_left = is_ours(name) and name in listed and name not in used
+        if is_left:
+            (folder / name).unlink(missing_ok=True)
+    journal.unlink(missing_ok=True)
 
 
 def describe_blob(stem: str, extension: str, data: Bytes) -> Blob:
@@ -82,26 +109,31 @@ def describe_blob(stem: str, extension: str, data: Bytes) -> Blob:
 
 
 def is_bundle(path: Path) -> bool:
-    return path.name == MANIFEST or (path / MANIFEST).is_file()
+    return path.name == MANIFEST or os.path.isfile(path / MANIFEST)
 
 
 def load(folder: str | os.PathLike[str]) -> Bundle:
     """Read a bundle from its folder, checking every file against its hash."""
     folder = Path(folder)
     folder = folder.parent if folder.name == MANIFEST else folder
-    if not (folder / MANIFEST).is_file():
+    if not os.path.isfile(folder / MANIFEST):
         raise BundleError(
             f"{folder} is not a bundle: it has no {MANIFEST}; make one with `gpuconv convert MODEL -o DIR`"
         )
-    manifest = codec.decode(_read(folder / MANIFEST), str(folder / MANIFEST))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:  # reading and hashing both leave Python's lock free
+    with _locked(folder, shared=True), ThreadPoolExecutor(os.cpu_count()) as pool:  # hashing frees Python's lock
+        manifest = codec.decode(_read(folder / MANIFEST), str(folder / MANIFEST))
         return Bundle(manifest, list(pool.map(lambda blob: _read_blob(folder, blob), manifest.blobs)))
 
 
 def _read_blob(folder: Path, blob: Blob) -> bytes:
-    data = _read(folder / blob.file) if _BLOB_NAME.fullmatch(blob.file) else b""
-    if hashlib.sha256(data).hexdigest() != blob.sha256:
-        raise BundleError(f"{folder / blob.file} is damaged; copy the bundle or convert the model again")
+    path = folder / blob.file
+    damaged = BundleError(f"{path} is damaged; copy the bundle or convert the model again")
+    if not _BLOB_NAME.fullmatch(blob.file):
+        raise damaged
+    if os.path.exists(path) and (not path.is_file() or path.stat().st_size != blob.bytes):  # a pipe never ends
+        raise damaged
+    if hashlib.sha256(data := _read(path)).hexdigest() != blob.sha256:
+        raise damaged
     return data
 
 
@@ -114,22 +146,31 @@ def _read(path: Path) -> bytes:
 
 def write_whole(path: Path, data: Bytes) -> None:
     """Leave either the old file or the new one, never a part."""
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    partial = _write_partial(path, data)
     try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _write_partial(path: Path, data: Bytes) -> Path:
+    partial = path.with_name(f".{path.name[:48]}.{uuid.uuid4().hex[:8]}.partial")  # a name has at most 255 bytes
+    try:
+        with partial.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise
+    return partial
 
 
 def _files_of(folder: Path) -> set[str]:
     """The files of the bundle that is there now. Someone else's manifest is not ours to replace."""
     if not (folder / MANIFEST).exists():
         return set()
-    text = (folder / MANIFEST).read_text(errors="replace")
+    text = (folder / MANIFEST).read_text("utf-8", "replace")
     if not re.search(r'"format":\s*"gpuconv"', text) and not text.startswith('{"blobs":'):
         raise BundleError(
             f"{folder / MANIFEST} exists and is not gpuconv's; choose another folder, or remove that file"
@@ -138,17 +179,26 @@ def _files_of(folder: Path) -> set[str]:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Make conversions into one folder take turns, so that neither removes files that the other needs."""
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
+def _locked(folder: Path, *, shared: bool = False) -> Iterator[None]:
+    """Make those who use one folder take turns, so that no save removes files that another process needs."""
+    with ExitStack() as stack:
         with suppress(OSError):  # some network file systems have no locks
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            if sys.platform == "win32":  # a folder cannot be opened there, so a file elsewhere stands for it
+                import msvcrt
+
+                key = hashlib.sha256(os.fsencode(os.path.normcase(folder.resolve()))).hexdigest()[:32]
+                file = stack.enter_context(Path(tempfile.gettempdir(), f"gpuconv-{key}.lock").open("ab"))
+                while True:
+                    try:
+                        msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
+                        break
+                    except OSError as error:
+                        if error.errno != errno.EDEADLOCK:  # which only means that ten seconds have passed
+                            raise
+                stack.callback(msvcrt.locking, file.fileno(), msvcrt.LK_UNLCK, 1)
+            else:
+                import fcntl
+
+                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+                fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         yield
-    finally:
-        os.close(descriptor)

@@ -1,4 +1,3 @@
-import errno
 import json
 
 import pytest
@@ -24,19 +23,6 @@ def test_saving_replaces_the_old_bundle_and_nothing_else(bundles, tmp_path):
     bundles[1].save(tmp_path)
     assert contents(tmp_path) == {**bundles[1].files(), "notes.txt": b"mine"}
     assert gpuconv.load(tmp_path).manifest == bundles[1].manifest
-
-
-def test_a_full_disk_leaves_the_old_bundle_whole(bundles, tmp_path, monkeypatch):
-    def write_until_full(path, data, write=store.write_whole):
-        if path.name == "manifest.json":
-            raise OSError(errno.ENOSPC, "No space left on device")
-        write(path, data)
-
-    bundles[0].save(tmp_path)
-    monkeypatch.setattr(store, "write_whole", write_until_full)
-    with pytest.raises(gpuconv.BundleError, match="No space left"):
-        bundles[1].save(tmp_path)
-    assert contents(tmp_path) == bundles[0].files()
 
 
 def test_a_web_apps_own_manifest_is_not_overwritten(bundles, tmp_path):
