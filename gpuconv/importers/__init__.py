@@ -25,6 +25,8 @@ def import_model(model: Any, interface: Interface) -> Graph:
     samples = {key: shape for key, shape in interface.samples.items() if key not in interface.images}
     read = getattr(import_module(f"gpuconv.importers.{name}"), f"import_{name}")
     graph = read(model, dataclasses.replace(interface, samples=samples))
+    if not graph.outputs:
+        raise ModelError("the model has no outputs; export it again")
     return with_image_inputs(graph, interface.images) if interface.images else graph
 
 

@@ -42,7 +42,7 @@ def bind_inputs(
             if name not in names:
                 raise InputError(f"{flag} names {name!r}, which is not an input of the model; {choices(name, names)}")
     values = {
-        item.name: builder.constant(_fixed(item, interface.fix[item.name]))
+        item.name: _constant(builder, _fixed(item, interface.fix[item.name]))
         for item in declared
         if item.name in interface.fix
     }
@@ -53,6 +53,12 @@ def bind_inputs(
         dims = shapes[item.name] or ()
         values[item.name] = builder.input(item.name, [_size(dim, interface) for dim in dims], item.dtype)
     return values
+
+
+def _constant(builder: Builder, data: np.ndarray) -> Value:
+    """One number for a whole tensor takes no memory."""
+    is_fill = data.size > 1 and not any(data.strides)
+    return builder.full(data.shape, data.flat[0], data.dtype) if is_fill else builder.constant(data)
 
 
 def _size(dim: int | str | None, interface: Interface) -> Index:

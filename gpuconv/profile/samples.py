@@ -3,8 +3,10 @@
 import io
 import time
 import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -42,7 +44,9 @@ def _load(path: Path) -> Arrays | np.ndarray:
             )
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
-    except (ValueError, EOFError, zipfile.BadZipFile):
+    except MemoryError:
+        raise InputError(f"{path} declares more data than memory can hold; write it again, or smaller") from None
+    except (ValueError, TypeError, EOFError, RuntimeError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error):
         raise InputError(
             f"{path} is not a whole .npy or .npz file of numbers; write it with numpy.save or numpy.savez"
         ) from None
