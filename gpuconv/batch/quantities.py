@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from gpuconv.errors import UsageError
 
 _SECONDS = {"us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+_LONGEST_NUMBER = 100  # characters; a longer one might be infinite as a float
 _PREFIXES = {"k": 1, "m": 2, "g": 3}
 _BYTES = {
     "": 1,
@@ -17,7 +18,7 @@ _BYTES = {
 
 def _quantity(text: str, what: str, units: Mapping[str, float], examples: str) -> float:
     match = re.fullmatch(r"\+?((?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)\s*(\D*)", text.strip().lower())
-    if not match or match[2] not in units:
+    if not match or match[2] not in units or len(match[1]) > _LONGEST_NUMBER:
         raise UsageError(f"{what} cannot be {text!r}; write it like {examples}")
     return float(match[1].replace("_", "")) * units[match[2]]
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gpuconv.errors import ModelError
+from gpuconv.importers.bounds import check_node_count
 from gpuconv.importers.tensorflow.arguments import integer, integers, option, pairs, scalar
 from gpuconv.importers.tensorflow.table import op
 from gpuconv.ir import index as ix
@@ -69,12 +70,14 @@ def pack(*parts: Value, axis: int = 0) -> Value:
 
 @op("Unpack", moves=True)
 def unpack(x: Value, *, num: int, axis: int = 0) -> list[Value]:
+    check_node_count(num)
     return [movement.squeeze(part, [axis]) for part in movement.split(x, axis, [1] * num)]
 
 
 @op("Split")
 def split(axis: Value, x: Value, *, num_split: int) -> list[Value]:
     along = axis_index(integer(axis, "the axis"), x.rank)
+    check_node_count(num_split)
     return movement.split(x, along, [x.shape[along] // num_split] * num_split)
 
 

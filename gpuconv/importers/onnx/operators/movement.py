@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gpuconv.errors import ModelError
+from gpuconv.importers.bounds import check_node_count
 from gpuconv.importers.onnx.operators.arguments import Ints, channels_first, channels_last, integers, option, scalar
 from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import index as ix
@@ -78,6 +79,7 @@ def split(
     extent, count = x.shape[axis_index(axis, x.rank)], num_outputs or node.outputs
     if num_outputs is None:
         return movement.split(x, axis, [extent // count] * count)
+    check_node_count(count)
     length = ix.ceil_div(extent, count)
     return movement.split(x, axis, [*[length] * (count - 1), extent - length * (count - 1)])
 
