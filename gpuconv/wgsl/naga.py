@@ -9,8 +9,8 @@ from gpuconv.wgsl.types import Array, Matrix, Struct, Type, innermost, round_up
 def trouble(type: Type, uniform: bool) -> str | None:
     if (layout := _layout(type)).moved:
         return f"wgpu does not carry an @align out of a nested struct, as browsers do; {layout.remedy}"
-    if uniform and (name := _crashing_matrix(type)):
-        return f"wgpu crashes on a uniform with two-row matrices both at {name!r} and deeper; make it a var<storage>"
+    if uniform and (name := _nested_two_rows(type)):
+        return f"wgpu misreads the two-row matrix inside the uniform's member {name!r}; make it a var<storage>"
     return None
 
 
@@ -40,16 +40,10 @@ def _layout(type: Type) -> _Layout:
     return _Layout(round_up(end, max(member.align for member in type.members)), moved, remedy)
 
 
-@lru_cache(4096)
-def _crashing_matrix(type: Type) -> str | None:
-    """A two-row matrix beside a member that holds another. Mesa's Vulkan driver dies on naga's SPIR-V for that."""
-    if not isinstance(struct := innermost(type), Struct):
-        return None
-    holders = [member for member in struct.members if _holds_two_rows(member.type)]
-    direct = [member.name for member in holders if isinstance(member.type, Matrix)]
-    if 0 < len(direct) < len(holders):
-        return direct[0]
-    return next(filter(None, (_crashing_matrix(member.type) for member in holders)), None)
+def _nested_two_rows(type: Type) -> str | None:
+    """The member that holds a two-row matrix further down. naga's SPIR-V misreads that, or crashes the driver."""
+    members = struct.members if isinstance(struct := innermost(type), Struct) else ()
+    return next((m.name for m in members if isinstance(innermost(m.type), Struct) and _holds_two_rows(m.type)), None)
 
 
 @lru_cache(4096)

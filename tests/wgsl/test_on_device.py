@@ -46,8 +46,9 @@ class Maker:
         element, n = self.scalar(*scalars), self.number(*lengths)
         return element.repeated(self.shaped(f"vec{n}", element.text), n)
 
-    def matrix(self):
-        element, columns, rows = self.scalar("f32", "f16"), self.number(2, 4), self.number(2, 4)
+    def matrix(self, depth):
+        fewest = 3 if self.uniform and depth < 2 and self.number(0, 5) else 2  # or too many would be refused
+        element, columns, rows = self.scalar("f32", "f16"), self.number(2, 4), self.number(fewest, 4)
         return element.repeated("", rows).repeated(self.shaped(f"mat{columns}x{rows}", element.text), columns)
 
     def array(self, depth, runtime=False):
@@ -80,7 +81,7 @@ class Maker:
     def any(self, depth):
         kind = self.number(0, 4 if depth > 0 else 2)
         return (
-            (self.scalar, self.vector, self.matrix)[kind]() if kind < 3 else (self.array, self.struct)[kind - 3](depth)
+            (self.scalar, self.vector)[kind]() if kind < 2 else (self.matrix, self.array, self.struct)[kind - 2](depth)
         )
 
     def outermost(self):
@@ -188,3 +189,16 @@ def test_wgpu_still_drops_a_nested_align_and_the_remedy_works(device, attribute,
         @compute @workgroup_size(1) fn main() {{ x.b.c = 1; }}
     """
     assert np.flatnonzero(run(device, source, [np.zeros(32, np.uint8)])[0]).tolist() == [offset]
+
+
+@pytest.mark.parametrize(("space", "read"), [("uniform", 2), ("storage", 3)])
+def test_wgpu_still_misreads_a_nested_two_row_matrix_and_the_remedy_works(device, space, read):
+    """WGSL says 3 for both."""
+    source = f"""
+        struct Inner {{ m: mat2x2f }}
+        struct Outer {{ inner: Inner }}
+        @group(0) @binding(0) var<{space}> x: Outer;
+        @group(0) @binding(1) var<storage, read_write> y: f32;
+        @compute @workgroup_size(1) fn main() {{ y = x.inner.m[1][1]; }}
+    """
+    assert run(device, source, [np.arange(4, dtype="f4"), np.zeros(1, "f4")])[1].view("f4").tolist() == [read]

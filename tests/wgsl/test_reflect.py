@@ -147,7 +147,7 @@ BOUND = "@group(0) @binding(0) var"
         ),
         (
             f"{BOUND}<uniform> x: S; struct S {{ a: mat2x2f, b: I }} struct I {{ c: mat4x2f }}",
-            "two-row matrices both at 'a' and deeper",
+            "two-row matrix inside the uniform's member 'b'",
         ),
         ("@group(0) var<storage> x: f32;", "needs @binding"),
         ("struct S { a: f32; }", "expected ',', found ';'"),
