@@ -9,16 +9,17 @@ import click
 from gpuconv.cli.options import json_option
 from gpuconv.cli.output import deliver
 
+_FORMATS = ("onnx", "tflite", "tfjs-graph", "tfjs-layers")
+
 
 @click.command()
+@click.option("--format", "formats", type=click.Choice(_FORMATS), multiple=True, help="List only this.  [default: all]")
 @json_option
-def ops(json_path: Path | None) -> None:
-    """List the operators that can be imported."""
-    from gpuconv.importers.onnx.support import supported_operators
+def ops(formats: tuple[str, ...], json_path: Path | None) -> None:
+    """List the operators and layers that can be imported."""
+    from gpuconv.importers.support import supported
 
-    groups: dict[str, list[str]] = {}
-    for domain, name in supported_operators():
-        groups.setdefault(f"onnx {domain}".strip(), []).append(name)
+    groups = {group: names for format in formats or _FORMATS for group, names in supported(format).items()}
     deliver({"operators": groups}, json_path, _show)
 
 
