@@ -1,0 +1,99 @@
+"""The package as a user installs it, away from the checkout."""
+
+import json
+import os
+import shutil
+import site
+import subprocess
+import sys
+import venv
+import zipfile
+from pathlib import Path
+
+import onnx
+import pytest
+
+import gpuconv
+from examples.make_model import make_model
+
+ROOT = Path(__file__).parents[1]
+PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+
+
+def run(*command, folder):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, encoding="utf-8", timeout=1200)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A copy, so that a build leaves nothing in the checkout and finds nothing stale there."""
+    folder = tmp_path / "source"
+    shutil.copytree(ROOT / "gpuconv", folder / "gpuconv", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in "pyproject.toml", "README.md", "LICENSE":
+        shutil.copy(ROOT / name, folder)
+    return folder
+
+
+def make_environment(folder):
+    venv.create(folder, symlinks=os.name != "nt")
+    return folder / ("Scripts" if os.name == "nt" else "bin")
+
+
+def check_the_main_job(programs, folder):
+    folder.mkdir()
+    onnx.save(make_model(), folder / "model.onnx")
+    home = run(programs / "python", "-c", "import gpuconv; print(gpuconv.__file__)", folder=folder)
+    assert Path(home.strip()).is_relative_to(programs.parent)
+    assert gpuconv.__version__ in run(programs / "gpuconv", "--version", folder=folder)
+
+    job = "convert model.onnx -o out --limits mobile --target webgpu --target webgl --target wasm"
+    job += " profile --adapter cpu --runs 2 --no-roofline --json report.json --html report.html"
+    run(programs / "gpuconv", *job.split(), folder=folder)
+
+    assert json.loads((folder / "report.json").read_bytes())["kernels"]
+    assert [plan.target for plan in gpuconv.load(folder / "out").manifest.plans] == ["webgpu", "webgl", "wasm"]
+    for script in (ROOT / "gpuconv/runtime/js").glob("gpuconv*"):
+        assert (folder / "out" / script.name).read_bytes() == script.read_bytes()
+
+
+def test_the_wheel_holds_everything_and_runs_the_main_job(source, tmp_path):
+    files = {path.relative_to(source).as_posix() for path in (source / "gpuconv").rglob("*") if path.is_file()}
+    run(*PIP, "wheel", "--no-index", "--no-deps", "--no-build-isolation", source, folder=tmp_path)
+    (wheel,) = tmp_path.glob("*-py3-none-any.whl")
+    shutil.rmtree(source)
+    with zipfile.ZipFile(wheel) as archive:
+        assert files - set(archive.namelist()) <= {"gpuconv/runtime/js/internal.d.ts"}
+        about = f"gpuconv-{gpuconv.__version__}.dist-info"
+        assert b"License-Expression: MIT" in archive.read(f"{about}/METADATA")
+        assert archive.read(f"{about}/licenses/LICENSE") == (ROOT / "LICENSE").read_bytes()
+
+    programs = make_environment(tmp_path / "env")
+    run(
+        *PIP,
+        "--python",
+        programs / "python",
+        "install",
+        "--no-index",
+        "--no-deps",
+        "--no-compile",
+        wheel,
+        folder=tmp_path,
+    )
+    # This lends the dependencies. The .pth files among them, which lead to the checkout, are not read.
+    packages = next((tmp_path / "env").rglob("site-packages"))
+    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()), encoding="locale")
+    check_the_main_job(programs, tmp_path / "work")
+
+
+@pytest.mark.sweep
+def test_installed_from_a_git_url_with_only_its_declared_dependencies(source, tmp_path):
+    shutil.copy(ROOT / ".gitignore", source)
+    git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    for step in ["init"], ["add", "."], ["commit", "--message", "All"]:
+        run(*git, *step, folder=source)
+    programs = make_environment(tmp_path / "env")
+    run(*PIP, "--python", programs / "python", "install", "--no-compile", f"git+{source.as_uri()}", folder=tmp_path)
+    check_the_main_job(programs, tmp_path / "work")
