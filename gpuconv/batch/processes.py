@@ -40,6 +40,7 @@ class Processes:
                     stderr=file,
                     env=self._environment,
                     start_new_session=True,
+                    creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Windows' form of that
                 )
                 self._running.add(process)
             try:
@@ -65,9 +66,11 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
     if process.poll() is None:
         with suppress(OSError):
             if sys.platform == "win32":
-                process.kill()
+                subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True, check=False)
             else:
                 os.killpg(process.pid, signal.SIGKILL)
+        with suppress(OSError):
+            process.kill()
         with suppress(subprocess.TimeoutExpired):  # one that is stuck inside a driver cannot be ended
             process.wait(10)
 
@@ -76,5 +79,8 @@ def _explain(status: int, log: Path) -> str:
     output = log.read_text("utf-8", "replace").strip()
     if status in (2, 3) and (found := re.search(r"^[Ee]rror: (.*)", output, re.MULTILINE | re.DOTALL)):
         return found[1].strip()
-    cause = f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exit status {status}"
+    if status < 0:
+        cause = f"signal {-status} ({signal.strsignal(-status)})"
+    else:  # Windows reports a crash as a code that is known in hexadecimal
+        cause = f"exit status {status:#x}" if status > 255 else f"exit status {status}"
     return f"it crashed with {cause}" + (f": {output.splitlines()[-1][:300]}; see {log}" if output else "")

@@ -1,6 +1,5 @@
 """The command line. Commands import their work late, so that `--help` is quick."""
 
-import sys
 from collections.abc import Sequence
 
 import click
@@ -10,6 +9,7 @@ from gpuconv.cli import (
     adapters,
     batch,
     compare,
+    completion,
     config,
     convert,
     inspect,
@@ -21,7 +21,8 @@ from gpuconv.cli import (
     tune,
     verify,
 )
-from gpuconv.cli.chain import run_chain
+from gpuconv.cli.chain import run_chain, typed_words
+from gpuconv.cli.output import tolerate_any_text
 from gpuconv.errors import Error
 
 
@@ -50,6 +51,7 @@ for _command in (
     inspect.inspect,
     adapters.adapters,
     ops.ops,
+    completion.completion,
     *stages.COMMANDS,
 ):
     cli.add_command(_command)
@@ -58,8 +60,13 @@ config.add_config_option()
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
+    words = list(typed_words() if arguments is None else arguments)
+    if len(words) == 3 and words[0] == completion.QUERY:
+        click.echo(completion.answer(cli, words[1], words[2]), nl=False)
+        return 0
+    tolerate_any_text()
     try:
-        run_chain(cli, list(sys.argv[1:] if arguments is None else arguments))
+        run_chain(cli, words)
     except click.exceptions.Exit as stop:
         return stop.exit_code
     except click.ClickException as error:

@@ -1,11 +1,20 @@
 """Splits a command line into stages. click's own chaining refuses options after an argument."""
 
+import glob
+import sys
 from contextlib import ExitStack
 
 import click
 
 from gpuconv.cli.config import apply_config
 from gpuconv.cli.job import Job
+
+
+def typed_words() -> list[str]:
+    """The process's arguments. Windows' shells leave wildcards to the program."""
+    if sys.platform != "win32":
+        return sys.argv[1:]
+    return [path for word in sys.argv[1:] for path in ("*" in word and sorted(glob.glob(word))) or [word]]
 
 
 def run_chain(group: click.Group, arguments: list[str]) -> None:

@@ -1,5 +1,6 @@
 """Progress bars and report files."""
 
+import io
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +12,12 @@ import click
 
 from gpuconv.errors import UsageError
 from gpuconv.progress import Progress, quiet
+
+
+def tolerate_any_text() -> None:
+    """Escape what the output's encoding lacks. On Windows a pipe has a legacy code page, and names can hold anything."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The user's own Chromium or Chrome, driven by Playwright, which must stay on one thread."""
+"""The user's own Chromium, Chrome or Edge, driven by Playwright, which must stay on one thread."""
 
 import os
 import shutil
@@ -11,7 +11,14 @@ from typing import Any, TypeVar
 from gpuconv.errors import DeviceError
 
 T = TypeVar("T")
-_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
+_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome", "microsoft-edge")
+_MAC_APPS = ("Google Chrome", "Chromium", "Microsoft Edge")
+_WINDOWS_FOLDERS = ("PROGRAMFILES", "PROGRAMFILES(X86)", "LOCALAPPDATA")
+_WINDOWS_PROGRAMS = [
+    ("Google", "Chrome", "Application", "chrome.exe"),
+    ("Chromium", "Application", "chrome.exe"),
+    ("Microsoft", "Edge", "Application", "msedge.exe"),
+]
 _FLAGS = ["--enable-unsafe-webgpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 _ON_GPU = [
     "--enable-gpu",
@@ -21,9 +28,21 @@ _ON_GPU = [
 _ON_CPU = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
 
 
+def find_program() -> str | None:
+    """GPUCONV_CHROMIUM, or else a browser on the path, or else one where its installer puts it."""
+    places: list[str] = []
+    if sys.platform == "darwin":
+        folders = ["/Applications", os.path.expanduser("~/Applications")]
+        places = [os.path.join(top, f"{app}.app", "Contents", "MacOS", app) for app in _MAC_APPS for top in folders]
+    elif sys.platform == "win32":
+        folders = [os.environ[name] for name in _WINDOWS_FOLDERS if name in os.environ]
+        places = [os.path.join(top, *parts) for parts in _WINDOWS_PROGRAMS for top in folders]
+    found = [os.environ.get("GPUCONV_CHROMIUM"), *map(shutil.which, _NAMES), *filter(os.path.isfile, places)]
+    return next(filter(None, found), None)
+
+
 def launch(playwright: Any, *, has_gpu: bool, flags: tuple[str, ...] = ()) -> Any:
-    """GPUCONV_CHROMIUM names the program. Without it, the path is searched, and then Chrome's usual places."""
-    program = os.environ.get("GPUCONV_CHROMIUM") or next(filter(None, map(shutil.which, _NAMES)), None)
+    program = find_program()
     which = {"executable_path": program} if program else {"channel": "chrome"}
     return playwright.chromium.launch(args=[*_FLAGS, *(_ON_GPU if has_gpu else _ON_CPU), *flags], **which)
 
