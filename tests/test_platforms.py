@@ -36,10 +36,10 @@ def test_modules_that_only_unix_has_are_imported_late():
     unix = {"fcntl", "resource", "pwd", "grp", "termios", "tty", "pty", "readline"}
     for path in ROOT.rglob("*.py"):
         for node in ast.parse(path.read_bytes()).body:
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                assert unix.isdisjoint(
-                    [node.module] if isinstance(node, ast.ImportFrom) else (a.name for a in node.names)
-                )
+            if isinstance(node, ast.Import):
+                assert unix.isdisjoint(alias.name for alias in node.names), path
+            elif isinstance(node, ast.ImportFrom):
+                assert node.module not in unix, path
 
 
 def test_wildcards_are_expanded_on_windows(tmp_path, monkeypatch):

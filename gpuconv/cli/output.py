@@ -15,7 +15,7 @@ from gpuconv.progress import Progress, quiet
 
 
 def tolerate_any_text() -> None:
-    """Escape what the output's encoding lacks. On Windows a pipe has a legacy code page, and names can hold anything."""
+    """Escape what the output's encoding lacks. On Windows, a pipe has a legacy code page."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
         sys.stdout.reconfigure(errors="backslashreplace")
 

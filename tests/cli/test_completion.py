@@ -20,7 +20,7 @@ SHELLS = {
 }
 TYPED = {
     "conv\tmy\t--prec\tfp1\tprof\t--ada\tchr\t": "convert|my model.onnx|--precision|fp16|profile|--adapter|chromium",
-    "import 'my model.onnx' --shape x=1,2 lay\t--target=wa\t": "import|my model.onnx|--shape|x=1,2|layout|--target=wasm",
+    "import 'a b.onnx' --shape x=1,2 lay\t--target=wa\t": "import|a b.onnx|--shape|x=1,2|layout|--target=wasm",
     "run m --input x=pic\t --limit max_texture_s\t64": "run|m|--input|x=picture.npy|--limit|max_texture_size=64",
 }
 
