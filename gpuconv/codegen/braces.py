@@ -13,6 +13,8 @@ INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", 
 
 
 class BraceEmitter(Emitter):
+    lacks = frozenset(["min", "max"])
+
     def __init__(self, symbols: Sequence[Symbol]) -> None:
         super().__init__()
         self.symbols = list(symbols)

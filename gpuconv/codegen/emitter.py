@@ -155,6 +155,8 @@ class Emitter(ABC):
 
     def _compute(self, x: Expr) -> str:
         wide = is_vector(x)
+        if isinstance(x, Op) and x.name in maths.BRANCHING:  # or each lane would compute its operands again
+            x = x.rebuild([Local(self.value(a), a.dtype, LANE) if is_vector(a) else a for a in x.args], ())
         if isinstance(x, Op) and (simpler := maths.expand(x, self.lacks)) is not None:
             return self.value_as(simpler, wide)
         if isinstance(x, Check):

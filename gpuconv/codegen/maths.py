@@ -1,23 +1,28 @@
 """The maths library: functions that devices lack, get wrong at the edges, or compute too roughly.
 
 Each is written in the primitives that every target has, so all targets agree. Primitives are arithmetic,
-comparisons, bit operations, floor, ceil, trunc, round, sqrt, rsqrt, exp and log.
+comparisons, bit operations, floor, ceil, trunc, round, sqrt, rsqrt, exp, log, and a min and max that may drop NaN.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import pairwise
 
 from gpuconv.ir import ops
 from gpuconv.ir.dtypes import FLOAT32, INT32, UINT32, is_float
-from gpuconv.ir.expr import Const, Expr, Op, const
+from gpuconv.ir.expr import Const, Expr, Op, choose, const
+from gpuconv.ir.lanes import is_vector, lane_of
 from gpuconv.ir.ops import where
 
+BRANCHING = frozenset(["sin", "cos", "tan", "rem"])  # these look at single lanes of their operands
 _INFINITY_BITS = 0x7F800000
+_ONE_OVER_TWO_PI = 0, 0x28BE60DB, 0x9391054A, 0x7F09D5F4, 0x7D4D3770, 0x36D8A566, 0x4F10E410  # 32 bits at a time
 
 
 def expand(x: Op, lacks: frozenset[str]) -> Expr | None:
     """x in terms of simpler operations, or None if it is a primitive that the target has."""
-    if x.name in lacks:
+    if x.name in lacks and is_float(x.dtype):
         return _PRIMITIVES[x.name](*x.args)
     if x.name in ("shl", "shr"):
         return _shift(x)
@@ -48,6 +53,29 @@ def _magnitude_bits(x: Expr) -> Expr:
 
 def _at_most(x: Expr, bound: float) -> Expr:
     return where(x > bound, bound, x)  # unlike min, this keeps NaN
+
+
+def _extreme(quick: str, a: Expr, b: Expr) -> Expr:
+    """A device's own min and max give the other operand where one is NaN."""
+    return where(ops.isnan(a), a, where(ops.isnan(b), b, Expr.apply(quick, a, b)))
+
+
+def _quick_clamp(x: Expr, bound: float) -> Expr:
+    return Expr.apply("fmin", Expr.apply("fmax", x, -bound), bound)
+
+
+def _rarely(condition: Expr, slow: Expr, quick: Expr) -> Expr:
+    """`slow` where the condition holds. It is computed only if a lane needs it."""
+    if not is_vector(condition):
+        return choose(condition, slow, quick)
+    needed = reduce(lambda a, b: a | b, (lane_of(condition, lane) for lane in range(4)))
+    return where(condition, choose(needed, slow, const(0, slow.dtype)), quick)
+
+
+def _parts(x: Expr) -> tuple[Expr, Expr]:
+    """Whole numbers m and e, such that the size of x is m × 2^(e − 150)."""
+    exponent = ops.maximum(_magnitude_bits(x) >> 23, 1)
+    return _magnitude_bits(x) - ((exponent - 1) << 23), exponent
 
 
 def _erfc(z: Expr) -> Expr:
@@ -106,18 +134,38 @@ def _acosh(x: Expr) -> Expr:
     return where(x > 1e4, ops.log(x) + math.log(2), where(x < 1, math.nan, near))
 
 
+def _phase(x: Expr) -> Expr:
+    """How far round its last circle an angle of 2¹⁵ or more gets, in steps of 2⁻³² of one: Payne and Hanek's way.
+
+    The exponent picks the 64 bits of 1 / 2π that matter. Those before them only add whole circles.
+    """
+    digits, exponent = _parts(x)
+    word, bit = (exponent - 118) >> 5, (exponent - 118) & 31
+    words = [
+        reduce(lambda rest, n: where(ops.equal(word, n), _ONE_OVER_TWO_PI[n + k], rest), range(5), const(0, UINT32))
+        for k in range(3)
+    ]
+    high, low = ((a << bit) | (b >> 1 >> ((31 - bit) & 31)) for a, b in pairwise(words))
+    phase = digits * high + (digits.cast(FLOAT32) * low.cast(FLOAT32) * 2.0**-32).cast(UINT32)
+    return where(x < 0, -phase, phase).bitcast(INT32)
+
+
 def _quadrant(x: Expr) -> tuple[Expr, Expr, Expr]:
     """The nearest multiple of π/2, and the sine and cosine of the rest. Devices promise only 2⁻¹¹ on their own."""
-    turns = ops.round_even(x * (2 / math.pi))
-    # π/2 in pieces whose products with `turns` are exact. The min and max change nothing for a true remainder,
+    near = ops.round_even(x * (2 / math.pi))
+    # π/2 in pieces whose products with `near` are exact. The min and max change nothing for a true remainder,
     # but they stop a compiler from adding the pieces up again.
-    rest = ops.clamp(x - turns * 1.5703125, -1e30, 1e30)
-    rest = ops.clamp(rest - turns * (2029 / 2**22), -1e30, 1e30)
-    rest = ops.clamp(rest - turns * (math.pi / 2 - 1.5703125 - 2029 / 2**22), -1, 1)
+    rest = _quick_clamp(x - near * 1.5703125, 1e30)
+    rest = _quick_clamp(rest - near * (2029 / 2**22), 1e30)
+    rest = _quick_clamp(rest - near * (math.pi / 2 - 1.5703125 - 2029 / 2**22), 1)
+    huge = abs(x) >= 2.0**15
+    phase = _rarely(huge, _phase(x), const(0, INT32))
+    turns = where(huge, (phase + (1 << 29)) >> 30, near.cast(INT32))
+    rest = where(huge, (phase << 2).cast(FLOAT32) * (math.pi / 2**33), rest)
     rest = where(_magnitude_bits(x) >= _INFINITY_BITS, math.nan, rest)
     sine = _odd_series(rest, lambda n: (-1) ** n / math.factorial(2 * n + 1), 5)
     cosine = _polynomial(rest * rest, [(-1) ** n / math.factorial(2 * n) for n in range(6)])
-    return turns.cast(INT32), sine, cosine
+    return turns, sine, cosine
 
 
 def _wave(x: Expr, shift: int) -> Expr:
@@ -135,32 +183,48 @@ def _atan(x: Expr) -> Expr:
 
 
 def _power(a: Expr, b: Expr) -> Expr:
-    """A device's pow is NaN for every negative base."""
+    """A device's pow is NaN for every negative base, and misses whole results such as 10²."""
     whole = ops.equal(ops.floor(b), b)
     odd = whole & ~ops.equal(ops.floor(b * 0.5) * 2, b)
     size = where(ops.equal(abs(a), 1), 1, ops.exp(ops.log(abs(a)) * b))
     limit = where(ops.equal(a, 0) ^ (b > 0), const(math.inf, FLOAT32), 0)  # log is unreliable at 0 and at infinity
     size = where(ops.equal(a, 0) | ops.isinf(a), limit, size)
     signed = where(odd & (a.bitcast(INT32) < 0), -size, size)
-    return where(ops.equal(b, 0), 1, where((a < 0) & ~whole & ~ops.isinf(a), math.nan, signed))
+    product = _by_squaring(a, _quick_clamp(abs(b), 64).cast(INT32), 6)
+    signed = where(whole & (abs(b) < 64), where(b < 0, 1 / product, product), signed)
+    undefined = ops.isnan(a) | ops.isnan(b) | ((a < 0) & ~whole & ~ops.isinf(a))
+    one = ops.equal(_magnitude_bits(b), 0) | ops.equal(a.bitcast(UINT32), 0x3F800000)
+    return where(one, 1, where(undefined, math.nan, signed))
+
+
+def _by_squaring(a: Expr, exponent: Expr, bits: int) -> Expr:
+    result: Expr = const(1, a.dtype)
+    for bit in range(bits):
+        result = where(ops.equal(exponent & (1 << bit), 0), result, result * a)
+        a = a * a
+    return result
 
 
 def _integer_power(a: Expr, b: Expr) -> Expr:
-    exponent = abs(b)
-    result: Expr = const(1, a.dtype)
-    square = a
-    for bit in range(31):
-        result = where(ops.equal(exponent & (1 << bit), 0), result, result * square)
-        square = square * square
-    return where((b < 0) & (abs(a) > 1), 0, result)
+    return where((b < 0) & (abs(a) > 1), 0, _by_squaring(a, abs(b), 31))
 
 
 def _remainder(a: Expr, b: Expr) -> Expr:
-    """The quotient is rounded, so the remainder can land one divisor out."""
-    size = abs(b)
-    rest = abs(a) - ops.floor(abs(a) / size) * size
-    rest = where(rest < 0, rest + size, where(rest >= size, rest - size, rest))
-    return where(abs(a) < size, a, _with_sign(rest, a))
+    """Exact, by long division of the digits, eight bits at a time. A quotient in floats would be rounded."""
+    (rest, exponent), (digits, scale) = _parts(a), _parts(b)
+    divisor, gap = ops.maximum(digits, 1), ops.maximum(exponent, scale) - scale
+
+    def divide(rest: Expr, steps: range) -> Expr:
+        for done in steps:
+            rest = rest << ((ops.clamp(gap, done, done + 8) - done) & 31)
+            rest = rest - rest / divisor * divisor
+        return rest
+
+    rest = divide(rest, range(0, 16, 8))
+    rest = _rarely(gap > 16, divide(rest, range(16, 256, 8)), rest)
+    size = _quick_clamp(rest.cast(FLOAT32) * 2.0**-23, 2) * (scale << 23).bitcast(FLOAT32)
+    undefined = (_magnitude_bits(a) >= _INFINITY_BITS) | ops.isnan(b) | ops.equal(digits, 0)
+    return where(undefined, math.nan, where(abs(a) < abs(b), a, _with_sign(size, a)))
 
 
 def _shift(x: Op) -> Expr | None:
@@ -223,7 +287,13 @@ _FLOAT: dict[str, Callable[..., Expr]] = {
     "rem": _remainder,
 }
 
-_PRIMITIVES: dict[str, Callable[..., Expr]] = {"exp": _exp, "log": _log, "rsqrt": lambda x: 1 / ops.sqrt(x)}
+_PRIMITIVES: dict[str, Callable[..., Expr]] = {
+    "exp": _exp,
+    "log": _log,
+    "rsqrt": lambda x: 1 / ops.sqrt(x),
+    "min": partial(_extreme, "fmin"),
+    "max": partial(_extreme, "fmax"),
+}
 
 _INTEGER: dict[str, Callable[..., Expr]] = {
     "sign": _sign,

@@ -273,7 +273,7 @@ def _identity(name: str, args: Sequence[Expr], dtype: DType) -> Expr | None:
         return first if first.dtype == dtype else None
     if name == "select":
         return args[1 if first.value else 2] if isinstance(first, Const) else last if args[1] is last else None
-    if name in ("add", "mul", "and", "or") and isinstance(first, Const):
+    if name in ("add", "mul", "and", "or", "min", "max") and isinstance(first, Const):
         return _operation(name, (last, first), dtype)
     if name in ("and", "or") and first is last:
         return first
@@ -281,6 +281,8 @@ def _identity(name: str, args: Sequence[Expr], dtype: DType) -> Expr | None:
         return None
     if name in ("and", "or") and dtype == BOOL:
         return first if last.value == (name == "and") else last
+    if name in ("min", "max") and math.isnan(last.value):
+        return last
     if name == "pow" and last.value in (2, 3):
         return first * first if last.value == 2 else first * first * first
     return first if last.value == {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1}.get(name) else None

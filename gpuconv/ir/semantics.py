@@ -67,6 +67,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "pow": _power,
     "min": np.minimum,
     "max": np.maximum,
+    "fmin": np.fmin,  # quicker, for where it does not matter what becomes of a NaN
+    "fmax": np.fmax,
     "eq": np.equal,
     "lt": np.less,
     "le": np.less_equal,

@@ -25,6 +25,9 @@ def floor_mod(a: Value, b: Value) -> Value:
 def power(base: Value, exponent: Value) -> Value:
     """The result has the type of the base, whatever the exponent's."""
     if is_float(exponent.dtype) and not is_float(base.dtype):
-        return ops.power(as_float(base), exponent.cast(FLOAT64)).cast(base.dtype)
+        # Whole powers stay in integers, since a device's floats hold only 24 bits.
+        whole = ops.equal(ops.floor(exponent), exponent) & (exponent >= 0) & (exponent < 64)
+        rough = ops.power(as_float(base), ops.where(whole, 0, exponent).cast(FLOAT64)).cast(base.dtype)
+        return rough * ops.power(base, ops.where(whole, exponent, 0).cast(base.dtype))
     wide = base if base.dtype == exponent.dtype else widen(base)
     return ops.power(wide, exponent.cast(wide.dtype)).cast(base.dtype)

@@ -12,6 +12,7 @@ from gpuconv.ir.expr import Expr, all_of, choose, const, index_value, lookup, wi
 from gpuconv.ir.index import Index
 from gpuconv.ir.shape import describe, flatten, unflatten
 from gpuconv.nn.movement import pad
+from gpuconv.nn.reduction import is_extreme
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def max_pool_positions(x: Value, maxima: Value, windows: Sequence[Window], numbe
     def candidate(*i: Index) -> Expr:
         place, tap = i[: x.rank], i[x.rank :]
         source = [window.source(p, t) for window, p, t in zip(windows, place[1:], tap)]
-        found = ~(x[place[0], *source, place[-1]] < maxima[place])
+        found = is_extreme(x[place[0], *source, place[-1]], maxima[place])
         none = index_value(taps)
         inside = all_of(list(map(within, source, x.shape[1:])))
         return choose(inside, ops.where(found, index_value(flatten(tap, sizes)), none), none)

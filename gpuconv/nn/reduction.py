@@ -74,13 +74,13 @@ def arg_extreme(op: str, x: Value, axis: int, keep_dims: bool = False, last: boo
     best = reduce(op, x, [axis], True)
 
     def candidate(*i: Index) -> Expr:
-        found = ops.equal(x[i], best.broadcast_at(i))
-        if not is_float(x.dtype):
-            return ops.where(found, index_value(i[axis]), index_value(-1 if last else extent))
-        # A device's min and max may drop NaN, so NaNs are ranked a whole axis ahead of the other candidates.
-        ahead = index_value(i[axis] + (extent if last else 0))
-        behind = index_value(i[axis] + (0 if last else extent))
-        return ops.where(ops.isnan(x[i]), ahead, ops.where(found, behind, index_value(0 if last else 2 * extent)))
+        found = is_extreme(x[i], best.broadcast_at(i))
+        return ops.where(found, index_value(i[axis]), index_value(0 if last else extent - 1))
 
-    position = reduce("max" if last else "min", x.builder.map(x.shape, candidate), [axis], keep_dims)
-    return ops.remainder(position, extent) if is_float(x.dtype) else position
+    return reduce("max" if last else "min", x.builder.map(x.shape, candidate), [axis], keep_dims)
+
+
+def is_extreme(element: Expr, best: Expr) -> Expr:
+    """Whether this is the element that a min or max gave, which may be NaN."""
+    same = ops.equal(element, best)
+    return ops.where(ops.isnan(best), ops.isnan(element), same) if is_float(best.dtype) else same

@@ -22,6 +22,7 @@ STATUS, SIZES, CONSTANTS, COUNTERS = 0, 256, 1024, 1 << 16  # addresses in the f
 _NAME = re.compile(r"(?<= )([a-z_]+\d+)(?=[ )])")
 _MULTIPLY_ADD = re.compile(r"\(madd ([^|]+)\|([^|]+)\|([^|]+)\|\)")
 _PLAIN = {"round": "nearest", "shl": "shl", "eq": "eq", "add": "add", "sub": "sub", "mul": "mul"}
+_PLAIN |= {"fmin": "min", "fmax": "max"}
 
 
 @dataclass
@@ -204,9 +205,13 @@ class Wat(Emitter):
             return f"(v128.not {operands})" if wide else f"(i32.xor {operands} {_i32(1 if dtype == BOOL else -1)})"
         if name in ("lt", "le", "shr"):
             return f"({shape}.{name}{sign} {operands})"
+        if wide and dtype == FLOAT32 and name in ("min", "max", "fmin", "fmax"):
+            # min and max take many instructions on x86. pmin and pmax take one, but keep only the first operand's NaN.
+            quick = f"(f32x4.p{name[-3:]} {operands})"
+            enough = name.startswith("f") or isinstance(x.args[1], Const)
+            return quick if enough else f"(v128.or {quick} (f32x4.ne {args[1]} {args[1]}))"
         if dtype == FLOAT32 or name in _PLAIN:
-            quick = {"min": "pmin", "max": "pmax"} if wide else {}  # min and max take many instructions on x86
-            return f"({shape}.{(quick | _PLAIN).get(name, name)} {operands})"
+            return f"({shape}.{_PLAIN.get(name, name)} {operands})"
         if name in ("min", "max"):
             return f"(i32x4.{name}{sign} {operands})" if wide else _extreme(name, args[0], args[1], sign == "_s")
         if name == "div":

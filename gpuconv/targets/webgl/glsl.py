@@ -18,7 +18,7 @@ from gpuconv.ir.nodes import Node
 VERSION = "#version 300 es\n"
 _TYPES = {FLOAT32: ("float", "vec4"), INT32: ("int", "ivec4"), UINT32: ("uint", "uvec4"), BOOL: ("uint", "uvec4")}
 _COMPARISONS = {"eq": ("==", "equal"), "lt": ("<", "lessThan"), "le": ("<=", "lessThanEqual")}
-_FUNCTIONS = {"rsqrt": "inversesqrt", "round": "roundEven"}
+_FUNCTIONS = {"rsqrt": "inversesqrt", "round": "roundEven", "fmin": "min", "fmax": "max"}
 
 
 class Glsl(BraceEmitter):

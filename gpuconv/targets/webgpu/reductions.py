@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from functools import reduce
 
 from gpuconv.ir import index as ix
-from gpuconv.ir.dtypes import DType
 from gpuconv.ir.expr import Expr, Param, choose, less, replace
 from gpuconv.ir.index import Index
 from gpuconv.ir.lanes import LANE, lane_of
@@ -31,8 +30,9 @@ def write_reduce(shader: Shader, tile: ReduceTile) -> None:
     position = list(unflatten(team.row, shape))
     if across:
         position[-1] = position[-1] * 4 + LANE
+    start = neutral(anchor.op, anchor.dtype)
     total = team.reduce(
-        anchor.op, lambda i: anchor.operands[0].at([*position, *unflatten(i, anchor.extents)]), anchor.dtype, across
+        anchor.op, lambda i: anchor.operands[0].at([*position, *unflatten(i, anchor.extents)]), start, across
     )
     with shader.when(team.has_row & less(team.slice, 1)):
         shader.store(position, total)
@@ -47,8 +47,10 @@ def write_rows(shader: Shader, tile: ReduceTile) -> None:
     known: dict[Expr, Expr] = {}
     for number, (op, operand) in enumerate(zip(anchor.ops, anchor.operands)):
         dtype = operand.body.dtype
+        # A NaN reaches a softmax's sum anyway, so its maximum need not keep one.
+        quick = "fmax" if op == "max" and anchor.is_softmax else op
         known[Param(number, dtype)] = team.reduce(
-            op, lambda i, x=operand: replace(x.at([*place, i]), known), dtype, False
+            quick, lambda i, x=operand: replace(x.at([*place, i]), known), neutral(op, dtype), False
         )
     with team.steps() as steps:
         for index, inside in steps:
@@ -88,10 +90,9 @@ class _Team:
             with self.shader.loop("step", ix.ceil_div(self.count, 4)) as step:
                 yield [self._step(step * 4 + offset) for offset in range(4)]
 
-    def reduce(self, op: str, element: Callable[..., Expr], dtype: DType, across: bool) -> Expr:
+    def reduce(self, op: str, element: Callable[..., Expr], start: Expr, across: bool) -> Expr:
         """The reduction of the whole row, in every thread. With `across`, each lane is a row of its own."""
-        shader, wide = self.shader, self.wide or across
-        start = neutral(op, dtype)
+        shader, dtype, wide = self.shader, start.dtype, self.wide or across
         total = shader.accumulator(start, wide)
         with self.steps() as steps:
             values = [(shader.snapshot(shader.value_as(element(i), wide), dtype, wide), inside) for i, inside in steps]

@@ -15,6 +15,7 @@ from gpuconv.ir.expr import Const, Op
 
 _TYPES = {FLOAT32: "f32", INT32: "i32", UINT32: "u32", BOOL: "bool"}
 _COMPARISONS = {"eq": "==", "lt": "<", "le": "<="}
+_FUNCTIONS = {"rsqrt": "inverseSqrt", "fmin": "min", "fmax": "max"}
 _ON_BOOLS = {"min": "{} & {}", "max": "{} | {}", "mul": "{} & {}", "add": "{} | {}", "xor": "{} != {}", "not": "!{}"}
 _ON_BOOLS |= {"lt": "(!{}) & {}", "le": "(!{}) | {}"}
 
@@ -77,7 +78,7 @@ class Wgsl(BraceEmitter):
             return f"{target}() - {args[0]}" if dtype == UINT32 else f"-{args[0]}"
         if name == "not":
             return f"~{args[0]}"
-        return f"{'inverseSqrt' if name == 'rsqrt' else name}({', '.join(args)})"
+        return f"{_FUNCTIONS.get(name, name)}({', '.join(args)})"
 
     def _shift(self, x: Op, args: Sequence[str], wide: bool) -> str:
         operator, amount = "<<" if x.name == "shl" else ">>", x.args[1]
