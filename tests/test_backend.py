@@ -85,5 +85,5 @@ def test_mistakes_are_explained():
         backend.run_model(model, [X[:2]])
     with pytest.raises(UsageError, match="device cannot be 'CUDA'"):
         backend.prepare(model, "CUDA")
-    with pytest.raises(UnsupportedError, match="NonZero"):
-        backend.prepare(parse("g (float[6] x) => (int64[1, ?] y) { y = NonZero(x) }"))
+    with pytest.raises(UnsupportedError, match="SequenceConstruct"):
+        backend.prepare(parse("g (float[6] x) => (int64 y) { s = SequenceConstruct(x) y = SequenceLength(s) }"))

@@ -13,7 +13,7 @@ from gpuconv.ir.expr import Const, Negative
 from gpuconv.ir.index import Index, Symbol
 from gpuconv.ir.nodes import Node, Variable
 from gpuconv.ir.shape import Shape, describe
-from gpuconv.nn.recurrent import stack
+from gpuconv.nn.movement import stack
 
 Branch = Callable[[], Sequence[Value]]
 # Takes the number of the trip and the carried values. Gives whether to go on, their next values, and what to stack.

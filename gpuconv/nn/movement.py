@@ -15,6 +15,8 @@ from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Constant
 from gpuconv.ir.shape import describe, flatten, unflatten
 
+_JOINED_AT_ONCE = 4
+
 
 def axis_index(axis: int, rank: int) -> int:
     """An axis counted from the front."""
@@ -99,6 +101,14 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
         return choose(less(i[axis], starts[middle]), pick(i, first, middle), pick(i, middle, stop))
 
     return builder.map(shape, lambda *i: pick(i, 0, len(parts)))
+
+
+def stack(steps: Sequence[Value]) -> Value:
+    """Join steps along a new first axis, a few at a time so that no kernel reads many tensors."""
+    parts = [unsqueeze(step, [0]) for step in steps]
+    while len(parts) > 1:
+        parts = [concat(parts[n : n + _JOINED_AT_ONCE], 0) for n in range(0, len(parts), _JOINED_AT_ONCE)]
+    return parts[0]
 
 
 def pad(x: Value, widths: Sequence[tuple[Index, Index]], value: Scalar | Value = 0) -> Value:

@@ -9,14 +9,13 @@ from gpuconv.ir.builder import Value
 from gpuconv.ir.expr import less
 from gpuconv.ir.index import Index
 from gpuconv.nn.linear import matmul
-from gpuconv.nn.movement import concat, split, take_range, unsqueeze
+from gpuconv.nn.movement import split, stack, take_range
 
 Activation = Callable[[Value], Value]
 State = Sequence[Value]  # each is [batch, hidden], and the first is the cell's output
 Cell = Callable[[Value, State], State]  # takes one step's input, already multiplied by its weights and biased
 
 MAX_STEPS = 2048
-_JOINED_AT_ONCE = 4
 
 
 def simple_cell(weights: Value, activate: Activation = ops.tanh) -> Cell:
@@ -115,14 +114,6 @@ def at_time(x: Value, time: int) -> Value:
     """One step of a sequence, or its last if it is shorter."""
     x.builder.require_at_most(1, x.shape[0], "the sequence is empty")
     return x.builder.map(x.shape[1:], lambda *i: x[ix.minimum(time, x.shape[0] - 1), *i])
-
-
-def stack(steps: Sequence[Value]) -> Value:
-    """Join steps along a new first axis, a few at a time so that no kernel reads many tensors."""
-    parts = [unsqueeze(step, [0]) for step in steps]
-    while len(parts) > 1:
-        parts = [concat(parts[n : n + _JOINED_AT_ONCE], 0) for n in range(0, len(parts), _JOINED_AT_ONCE)]
-    return parts[0]
 
 
 def _has_step(x: Value, time: int) -> Value:

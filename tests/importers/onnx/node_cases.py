@@ -28,9 +28,8 @@ EXCEPTIONS = {
     ),
 }
 
-# Operators that must be refused: they need control flow or sizes that depend on data, or are not numeric.
+# Operators that must be refused: they are outside the standard's numeric tensor operators.
 REFUSED = {
-    *["Loop", "Compress", "NonMaxSuppression", "NonZero", "Unique"],
     *["OptionalGetElement", "OptionalHasElement", "ImageDecoder", "DequantizePacked"],
     *["Adagrad", "Adam", "Momentum", "ArrayFeatureExtractor", "Binarizer", "TreeEnsemble"],
 }

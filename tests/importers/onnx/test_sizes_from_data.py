@@ -1,0 +1,109 @@
+"""Operators whose results have sizes that the data decides, on every target and against onnxruntime."""
+
+import numpy as np
+import pytest
+
+import gpuconv
+from gpuconv.ir import interpreter
+from gpuconv.target import TARGETS
+from tests.graphs import error, normal, parse, reference
+from tests.importers.onnx.models import load
+
+_random = np.random.default_rng(0)
+X = normal(_random, 6, 20)
+HUGE = np.int64([2**63 - 1])
+
+
+def case(text, feeds, options=None, opset=18, **weights):
+    arrays = [{name: np.asarray(value) for name, value in feed.items()} for feed in feeds]
+    return parse(text, opset, **weights), arrays, options or {}
+
+
+def digits(most, *shape, dtype=np.int64):
+    return _random.integers(0, most, shape).astype(dtype)
+
+
+def detections(batch, classes, count):
+    corners = _random.uniform(0, 10, (batch, count, 2))
+    boxes = np.concatenate([corners, corners + _random.uniform(-2, 3, corners.shape)], 2)
+    return {"boxes": np.float32(boxes), "scores": np.float32(_random.uniform(size=(batch, classes, count)).round(2))}
+
+
+CASES = {
+    "NonZero, and what reads it": case(
+        """(float[N, 4, 5] x) => (int64[3, ?] y, float[?] kept, float total) {
+            y = NonZero(x)
+            rows = Transpose(y)
+            kept = GatherND(x, rows)
+            total = ReduceSum <keepdims = 0> (kept)
+        }""",
+        [{"x": x.reshape(-1, 4, 5)} for x in (np.maximum(X, 0), X * 0, X[:1], X[:0], X)],
+        {"dims": {"N": (0, 6)}},
+    ),
+    "Compress": case(
+        """(float[N, 20] x, bool[M] mask) => (float[?, 20] rows, float[N, ?] columns, float[?] flat, float[?, ?] y) {
+            rows = Compress <axis = 0> (x, mask)
+            columns = Compress <axis = -1> (x, mask)
+            flat = Compress(x, mask)
+            across = Transpose(rows)
+            y = MatMul(across, rows)
+        }""",
+        [
+            {"x": X[:n], "mask": mask}
+            for n, mask in [(6, X[0] > 0), (4, X[1, :3] > -9), (6, X[0] > 9), (1, X[0, :1] < 9)]
+        ],
+        {"dims": {"N": (1, 6), "M": (1, 20)}},
+    ),
+    "Unique, sorted": case(
+        "(float[N] x) => (float[?] y, int64[?] i, int64[?] j, int64[?] n) { y, i, j, n = Unique(x) }",
+        [{"x": digits(most, n, dtype=np.float32) - 3} for most, n in [(9, 40), (1, 7), (999, 40), (5, 1), (5, 0)]],
+        {"dims": {"N": (0, 40)}},
+    ),
+    "Unique slices, as they occur": case(
+        """(int64[3, N, 1] x) => (int64[3, ?, 1] y, int64[?] i, int64[?] j, int64[?] n) {
+            y, i, j, n = Unique <axis = 1, sorted = 0> (x)
+        }""",
+        [{"x": digits(most, 3, n, 1)} for most, n in [(2, 30), (3, 30), (1, 4)]],
+        {"dims": {"N": (1, 30)}},
+    ),
+    "NonMaxSuppression without a limit": case(
+        """(float[2, N, 4] boxes, float[2, 3, N] scores, float least) => (int64[?, 3] y) {
+            y = NonMaxSuppression(boxes, scores, most, overlap, least)
+        }""",
+        [detections(2, 3, n) | {"least": np.float32(least)} for n, least in [(90, 0.1), (90, 2), (5, 0), (40, 0.5)]],
+        {"dims": {"N": (0, 90)}},
+        most=HUGE,
+        overlap=np.float32([0.3]),
+    ),
+    "NonMaxSuppression of centres, with a limit from data": case(
+        """(float[1, 40, 4] corners, float[1, 2, 40] scores, int64[1] most) => (int64[?, 3] y) {
+            boxes = Abs(corners)
+            y = NonMaxSuppression <center_point_box = 1> (boxes, scores, most, overlap)
+        }""",
+        [dict(zip(["corners", "scores"], detections(1, 2, 40).values()), most=[most]) for most in (3, 0, 17, 99)],
+        overlap=np.float32([0.6]),
+    ),
+}
+
+
+def assert_same(run, model, feeds):
+    for feed in feeds:
+        actual = run(feed)
+        for name, expected in reference(model, feed).items():
+            assert actual[name].dtype == expected.dtype, name
+            assert error(actual[name], expected) <= (1e-5 if expected.dtype.kind == "f" else 0), name
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_interpreter_matches(name):
+    model, feeds, options = CASES[name]
+    graph = load(model, **options)
+    assert_same(lambda feed: interpreter.run(graph, feed), model, feeds)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", CASES)
+def test_every_target_matches(name, target):
+    model, feeds, options = CASES[name]
+    with gpuconv.Session(gpuconv.convert(model, targets=[target], **options)) as session:
+        assert_same(session.run, model, feeds)
