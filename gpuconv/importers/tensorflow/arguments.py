@@ -1,15 +1,16 @@
 """Ways of reading inputs and attributes that many operators share."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import TypeVar
 
 from gpuconv.errors import ModelError, UnsupportedError, choices
 from gpuconv.ir import index as ix
 from gpuconv.ir.builder import Value
+from gpuconv.ir.dtypes import BOOL
+from gpuconv.ir.expr import Const, Expr, const
 from gpuconv.ir.index import Index
 from gpuconv.ir.shape import describe
 from gpuconv.nn.movement import reshape
-from gpuconv.nn.recurrent import MAX_STEPS
 
 T = TypeVar("T")
 
@@ -24,6 +25,31 @@ def scalar(x: Value) -> Value:
 def size(given: Value, what: str) -> Index:
     """One number, which may be symbolic."""
     return scalar(given).indices(what)[0]
+
+
+def element(given: Value) -> Expr:
+    """One number, folded as far as conversion can. `as_index` tells whether it is data."""
+    return scalar(given).elements("a scalar")[0]
+
+
+def numbers(given: Value, what: str) -> list[Expr]:
+    """The elements of a short tensor, for an operator that can take them from data."""
+    if given.is_constant:
+        return [const(number, given.dtype) for number in given.array(what).ravel().tolist()]
+    return given.may_be_data(what)
+
+
+def data_sizes(given: Value, what: str, provable: Index | None = None) -> list[Index]:
+    """Sizes that the data may decide."""
+    return [given.builder.read_size(number, what, provable) for number in numbers(given, what)]
+
+
+def data_size(given: Value, what: str, provable: Index | None = None) -> Index:
+    return data_sizes(scalar(given), what, provable)[0]
+
+
+def known_integers(given: Value) -> list[int] | None:
+    return integers(given, "the indices") if given.is_constant else None
 
 
 def integer(given: Value, what: str) -> int:
@@ -47,12 +73,9 @@ def option(name: str, value: T, known: Collection[T]) -> T:
     return value
 
 
-def decided(condition: Value) -> bool:
-    """The condition of a branch or a loop, which is followed at conversion."""
-    return bool(scalar(condition).array("the condition"))
-
-
-def iterations() -> Iterator[int]:
-    """Count the turns of a loop that is being unrolled, and refuse one that goes on too long."""
-    yield from range(MAX_STEPS + 1)
-    raise UnsupportedError(f"loops are unrolled, and this one turns more than {MAX_STEPS} times; shorten its input")
+def decided(condition: Value) -> bool | None:
+    """The condition of a branch or a loop, or None if only a run can tell."""
+    holds = element(condition).cast(BOOL)
+    if isinstance(holds, Const):
+        return bool(holds.value)
+    return bool(condition.array("the condition").item()) if condition.is_constant else None

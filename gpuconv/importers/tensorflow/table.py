@@ -66,9 +66,10 @@ class Table(dict[str, Operator]):
 
 
 @contextmanager
-def building(builder: Builder, operator: str, name: str) -> Iterator[None]:
-    """Make a node of the model answer for what is built, and for what goes wrong."""
-    outer, builder.source = builder.source, name
+def building(builder: Builder, operator: str, name: str, aliases: Sequence[str] = ()) -> Iterator[None]:
+    """Make a node of the model answer for what is built, and for what goes wrong. --bound takes its aliases too."""
+    outer = builder.source, builder.aliases
+    builder.source, builder.aliases = name, aliases
     try:
         yield
     except Error as error:
@@ -77,7 +78,7 @@ def building(builder: Builder, operator: str, name: str) -> Iterator[None]:
         # Attributes and ranks that the format forbids surface as these.
         raise ModelError(f"{operator} node {name!r} is malformed: {error}") from error
     finally:
-        builder.source = outer
+        builder.source, builder.aliases = outer
 
 
 TENSORFLOW = Table()

@@ -24,7 +24,7 @@ def import_tflite(path: Path, interface: Interface) -> Graph:
     nodes = needed_nodes(graph, outputs)
     refuse_unsupported(unsupported_nodes(model, nodes))
 
-    importer = Importer(model)
+    importer = Importer(model, interface)
     read = {*outputs, *(index for node in nodes for index in node.inputs)}
     cut = interface.outputs and entry not in model.signatures.values()
     unused = [name for name, index in entry.inputs.items() if cut and index not in read]

@@ -11,6 +11,7 @@ from gpuconv.importers.tflite.options import TYPE_OPTIONS, element_type
 from gpuconv.importers.tflite.reader import Model, Node, Subgraph, Tensor
 from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.dtypes import FLOAT32, is_integer
+from gpuconv.options import Interface
 
 _ON_CODES = frozenset(["CAST", "BITCAST"])  # these take no notice of quantisation
 
@@ -40,8 +41,8 @@ def unsupported_nodes(model: Model, nodes: Sequence[Node]) -> Iterator[tuple[str
 class Importer:
     """What all subgraphs of one model share."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.builder = model, Builder()
+    def __init__(self, model: Model, interface: Interface) -> None:
+        self.model, self.builder = model, Builder(interface)
         self._constants: dict[int, Value] = {}  # so that the turns of a loop share their weights
 
     def call(self, number: int, inputs: Sequence[Value]) -> list[Value]:
@@ -58,7 +59,7 @@ class Importer:
             return values[index] if index in values else self._constant(graph.tensors[index])
 
         for node in needed_nodes(graph, outputs):
-            with building(self.builder, node.operator, node.name):
+            with building(self.builder, node.operator, node.name, [graph.tensors[n].name for n in node.outputs]):
                 values.update(zip(node.outputs, self._apply(graph, node, list(map(value, node.inputs)))))
         return list(map(value, outputs))
 

@@ -171,20 +171,19 @@ def test_a_list_is_a_stack(tmp_path):
     assert_all_close(run(model.save(tmp_path), model.feeds), [X * 2, X[None]])
 
 
-def test_a_long_loop_needs_no_deep_stack(tmp_path):
-    model, expected = made(counted, 1500), X
-    for _ in range(1500):
-        expected = np.cos(expected)
+@pytest.mark.parametrize("turns", [1500, 2100])
+def test_a_long_loop_is_unrolled_without_a_deep_stack_or_left_to_the_run(turns, tmp_path):
+    model = made(lambda model: [dataflow_loop(model, "loop", turns, Fed(X), lambda _, x, __: model.node("Sin", x))])
+    expected = X
+    for _ in range(turns):
+        expected = np.sin(expected)
     assert_all_close(run(model.save(tmp_path), model.feeds), [expected])
 
 
 @pytest.mark.parametrize(
     ("model", "error", "message"),
     [
-        (made(switched, Fed(True)), UnsupportedError, "Switch node .* known at conversion.* --fix"),
-        (made(functional_branch, Fed(True)), UnsupportedError, "known at conversion"),
-        (made(counted, Fed(3)), UnsupportedError, "known at conversion"),
-        (made(counted, 1 << 20), UnsupportedError, "more than 2048 times"),
+        (made(lambda model: [model.node("Abs", model.node("Switch", Fed(X), Fed(True)))]), ModelError, "may not be"),
         (made(functional_loop, "While", "Mystery"), UnsupportedError, r"Mystery \(1 node\)"),
         (made(lambda model: counted(model, 2) and ["loop/next_1"]), ModelError, "inside its loop"),
         (made(lambda model: [model.node("Abs", "self", name="self")]), ModelError, "cycle"),

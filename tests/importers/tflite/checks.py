@@ -1,5 +1,8 @@
 """Running and comparing, for the tests of both TensorFlow formats."""
 
+from contextlib import contextmanager
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -12,15 +15,24 @@ from gpuconv.target import TARGETS
 INTERPRETER = "interpreter"
 # Where a small case runs: the interpreter always, and every target in a sweep.
 ENGINES = [INTERPRETER, *(pytest.param(target, marks=pytest.mark.sweep) for target in TARGETS)]
+EVERYWHERE = [INTERPRETER, *TARGETS]
 
 
 def run(path, inputs, engine=INTERPRETER, **options):
     """Convert and run. Unless `shapes` is given, the inputs have the shapes of their data."""
     options.setdefault("shapes", {name: data.shape for name, data in inputs.items()})
+    with runner(path, engine, **options) as function:
+        return function(inputs)
+
+
+@contextmanager
+def runner(path, engine, **options):
+    """Convert once, for several runs."""
     if engine == INTERPRETER:
-        return interpreter.run(import_model(path, Interface.parse(**options)), inputs)
-    with gpuconv.Session(gpuconv.convert(path, targets=[engine], **options), engine) as session:
-        return session.run(inputs)
+        yield partial(interpreter.run, import_model(path, Interface.parse(**options)))
+    else:
+        with gpuconv.Session(gpuconv.convert(path, targets=[engine], **options), engine) as session:
+            yield session.run
 
 
 def assert_close(actual, expected, tolerance=1e-5):

@@ -104,8 +104,6 @@ def test_the_format_is_told_from_the_content(tmp_path):
 @pytest.mark.parametrize(
     ("model", "error", "message"),
     [
-        (branching(), UnsupportedError, "IF node .* --fix flag="),
-        (looping(1 << 20), UnsupportedError, "more than 2048 times"),
         (looping(3, "Mystery"), UnsupportedError, r"Mystery \(1 node\)"),
         (single("WHERE", [Fed(X)]), UnsupportedError, r"WHERE \(1 node\)"),
         (single("ABS", [Fed(X)], options("Softmax", beta=2.0)), UnsupportedError, "attribute 'beta'"),

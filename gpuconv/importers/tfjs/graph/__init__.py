@@ -28,7 +28,7 @@ def import_graph(model: Mapping[str, Any], weights: Weights, interface: Interfac
     nodes = read_nodes(topology["node"])
     outputs = _outputs(nodes, signature, interface.outputs)
     needed = needed_nodes(nodes, [port.node for port in outputs.values()])
-    importer = Importer(weights, read_functions(topology.get("library") or {}))
+    importer = Importer(weights, read_functions(topology.get("library") or {}), interface)
     check_calls(needed, importer.functions)
     refuse_unsupported(importer.unsupported(needed))
 
@@ -43,9 +43,8 @@ def import_graph(model: Mapping[str, Any], weights: Weights, interface: Interfac
     used = {node.name for node in needed} | (set() if interface.outputs else set(stated))
     declared = [_declare(node) for node in inputs if node.name in used | named]
     unused = [item.name for item in declared if item.name not in used]
-    results = Flow(importer, nodes, bind_inputs(importer.builder, declared, interface, unused)).compute(
-        outputs.values()
-    )
+    given = bind_inputs(importer.builder, declared, interface, unused)
+    results = Flow.of(importer, {node.name: node for node in needed}, given).compute(outputs.values())
     for name, result in zip(outputs, results):
         if not isinstance(result, Value):
             raise UnsupportedError(f"the output {name!r} is not a real tensor; choose others with --output")

@@ -1,4 +1,4 @@
-"""Tensor lists and tensor arrays. Their lengths and indices are known at conversion, so they reach no kernel.
+"""Tensor lists and tensor arrays.
 
 A tensor array is changed in place, but a graph threads a `flow` value through its operators to order them. Here
 that value is the array's content, and the handle goes unused.
@@ -6,142 +6,127 @@ that value is the array's content, and the handle goes unused.
 `element_dtype`, `dtype` and `element_shape` describe the elements, and matter only where there are none.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from gpuconv.errors import ModelError, UnsupportedError
-from gpuconv.importers.tensorflow.arguments import integer, integers
-from gpuconv.importers.tensorflow.movement import subscript
+from gpuconv.importers.tensorflow.arguments import data_size, element, numbers, scalar
+from gpuconv.importers.tensorflow.tensor_list import TensorList
 from gpuconv.importers.tfjs.graph.operators import OPERATORS, Dims
 from gpuconv.ir import index as ix
-from gpuconv.ir.builder import Builder, Value
+from gpuconv.ir import ops
+from gpuconv.ir.builder import Value
 from gpuconv.ir.dtypes import INT32, DType
-from gpuconv.nn import movement, recurrent
+from gpuconv.ir.expr import Expr, as_index, const, index_value
+from gpuconv.ir.index import Index
+from gpuconv.ir.shape import Shape
+from gpuconv.nn import movement
+
+_LENGTH = "the length of the list"
 
 
 def op(*names: str) -> Any:
     return OPERATORS.op(*names, structured=True)
 
 
-@dataclass(frozen=True)
-class TensorList:
-    builder: Builder
-    length: int
-    grows: bool = True
-    items: Mapping[int, Value] = field(default_factory=dict)
-
-    def read(self, index: int) -> Value:
-        if not 0 <= index < self.length:
-            raise ModelError(f"index {index} is outside a list of {self.length}")
-        if index not in self.items:
-            raise UnsupportedError(f"element {index} of the list is read before it is written")
-        return self.items[index]
-
-    def write(self, indices: Sequence[int], values: Sequence[Value]) -> "TensorList":
-        for index in indices:
-            if index < 0 or (index >= self.length and not self.grows):
-                raise ModelError(f"index {index} is outside a list of {self.length}")
-        items = {**self.items, **dict(zip(indices, values, strict=True))}
-        return replace(self, length=max([self.length, *(index + 1 for index in indices)]), items=items)
-
-    def stack(self, indices: Iterable[int]) -> Value:
-        if not (values := list(map(self.read, indices))):
-            raise UnsupportedError("an empty list cannot be stacked")
-        return recurrent.stack(values)
-
-    def concat(self) -> Value:
-        return movement.concat(list(map(self.read, range(self.length))), 0)
+def _index(given: Value) -> Expr:
+    return numbers(scalar(given), "the index")[0] if given.is_constant else element(given)
 
 
-def _rows(x: Value) -> list[Value]:
-    count = ix.fixed(x.shape[0], "the length of a list")
-    return [subscript(x, 0, row) for row in (recurrent.times(count) if count else ())]
+def _complete(sizes: Sequence[Index | None] | None) -> Shape | None:
+    known = tuple(size for size in sizes or () if size is not None and ix.low(size) >= 0)
+    return known if sizes is not None and len(known) == len(sizes) else None
 
 
-def _of(builder: Builder, values: Sequence[Value]) -> TensorList:
-    return TensorList(builder, len(values), items=dict(enumerate(values)))
+def _blank(element_shape: Value, dtype: DType, length: Index = 0) -> TensorList:
+    """A shape of unknown rank is the scalar -1."""
+    sizes = list(map(as_index, element_shape.elements("the shape of an element")))
+    return TensorList(element_shape.builder, dtype, length, _complete(sizes))
+
+
+def _with_parts(items: TensorList, x: Value, lengths: Value) -> TensorList:
+    for place, part in enumerate(movement.split(x, 0, lengths.indices("the lengths"))):
+        items = items.write(const(place, INT32), part)
+    return items
 
 
 @op("EmptyTensorList")
 def empty(element_shape: Value, most: Value, *, element_dtype: DType) -> TensorList:
-    return TensorList(most.builder, 0)
+    return _blank(element_shape, element_dtype)
 
 
 @op("TensorListReserve")
 def reserve(element_shape: Value, length: Value, *, element_dtype: DType) -> TensorList:
-    return TensorList(length.builder, integer(length, "the length of a list"))
+    return _blank(element_shape, element_dtype, data_size(length, _LENGTH))
 
 
 @op("TensorListFromTensor")
 def from_tensor(x: Value, element_shape: Value, *, element_dtype: DType) -> TensorList:
-    return _of(x.builder, _rows(x))
+    return _blank(element_shape, element_dtype).holding(x)
 
 
 @op("TensorListScatter", "TensorListScatterV2")
 def scatter(
     x: Value, indices: Value, element_shape: Value, length: Value | None = None, *, element_dtype: DType
 ) -> TensorList:
-    least = 0 if length is None else max(integer(length, "the length of a list"), 0)
-    return TensorList(x.builder, least).write(integers(indices, "the indices"), _rows(x))
+    least = 0 if length is None else data_size(ops.maximum(length, 0), _LENGTH)
+    return _blank(element_shape, element_dtype, least).scatter(indices, x)
 
 
 @op("TensorListSplit")
 def split(x: Value, element_shape: Value, lengths: Value, *, element_dtype: DType) -> TensorList:
-    return _of(x.builder, movement.split(x, 0, lengths.indices("the lengths")))
+    return _with_parts(_blank(element_shape, element_dtype), x, lengths)
 
 
 @op("TensorListSetItem")
 def set_item(
     items: TensorList, index: Value, x: Value, *, element_dtype: DType, resize_if_index_out_of_bounds: bool = False
 ) -> TensorList:
-    return replace(items, grows=resize_if_index_out_of_bounds).write([integer(index, "the index")], [x])
+    return replace(items, grows=resize_if_index_out_of_bounds).write(_index(index), x)
 
 
 @op("TensorListGetItem")
 def get_item(items: TensorList, index: Value, element_shape: Value, *, element_dtype: DType) -> Value:
-    return items.read(integer(index, "the index"))
+    return items.read(_index(index))
 
 
 @op("TensorListPushBack")
 def push(items: TensorList, x: Value, *, element_dtype: DType) -> TensorList:
-    return replace(items, grows=True).write([items.length], [x])
+    return replace(items, grows=True).write(index_value(items.length, INT32), x)
 
 
 @op("TensorListPopBack")
 def pop(items: TensorList, element_shape: Value, *, element_dtype: DType) -> tuple[TensorList, Value]:
-    return _resized(items, items.length - 1), items.read(items.length - 1)
+    last = items.read(index_value(items.length - 1, INT32))
+    return items.resized(ix.maximum(items.length - 1, 0)), last
 
 
 @op("TensorListResize")
 def resize(items: TensorList, length: Value) -> TensorList:
-    return _resized(items, integer(length, "the length of a list"))
-
-
-def _resized(items: TensorList, length: int) -> TensorList:
-    return replace(items, length=length, items={index: x for index, x in items.items.items() if index < length})
+    return items.resized(data_size(length, _LENGTH))
 
 
 @op("TensorListGather")
 def gather(items: TensorList, indices: Value, element_shape: Value, *, element_dtype: DType) -> Value:
-    return items.stack(integers(indices, "the indices"))
+    return items.gather(indices)
 
 
 @op("TensorListStack")
 def stack(items: TensorList, element_shape: Value, *, element_dtype: DType, num_elements: int = -1) -> Value:
-    if num_elements not in (-1, items.length):
-        raise ModelError(f"the list has {items.length} elements, not {num_elements}")
-    return items.stack(range(items.length))
+    if num_elements != -1:
+        message = f"the list has {items.length} elements, not {num_elements}"
+        items.builder.require_equal(items.length, num_elements, message)
+    return items.stacked()
 
 
 @op("TensorListConcat", "TensorListConcatV2")
 def concat(items: TensorList, *shapes: Value, element_dtype: DType, element_shape: Dims = None) -> Value:
-    return items.concat()
+    return items.concatenated()
 
 
 @op("TensorListLength")
 def length_of(items: TensorList) -> Value:
-    return items.builder.constant(items.length, INT32)
+    return items.builder.full((), items.length, INT32)
 
 
 @op("TensorArrayV3")
@@ -155,41 +140,40 @@ def array(
     clear_after_read: bool = True,  # only frees memory
     tensor_array_name: str = "",
 ) -> tuple[TensorList, TensorList]:
-    items = TensorList(length.builder, integer(length, "the length of an array"), dynamic_size)
+    items = TensorList(length.builder, dtype, data_size(length, _LENGTH), _complete(element_shape), dynamic_size)
     return items, items
 
 
 @op("TensorArrayWriteV3")
 def array_write(handle: object, index: Value, x: Value, flow: TensorList) -> TensorList:
-    return flow.write([integer(index, "the index")], [x])
+    return flow.write(_index(index), x)
 
 
 @op("TensorArrayScatterV3")
 def array_scatter(handle: object, indices: Value, x: Value, flow: TensorList) -> TensorList:
-    return flow.write(integers(indices, "the indices"), _rows(x))
+    return flow.scatter(indices, x)
 
 
 @op("TensorArraySplitV3")
 def array_split(handle: object, x: Value, lengths: Value, flow: TensorList) -> TensorList:
-    parts = movement.split(x, 0, lengths.indices("the lengths"))
-    return flow.write(range(len(parts)), parts)
+    return _with_parts(flow, x, lengths)
 
 
 @op("TensorArrayReadV3")
 def array_read(handle: object, index: Value, flow: TensorList, *, dtype: DType) -> Value:
-    return flow.read(integer(index, "the index"))
+    return flow.read(_index(index))
 
 
 @op("TensorArrayGatherV3")
 def array_gather(
     handle: object, indices: Value, flow: TensorList, *, dtype: DType, element_shape: Dims = None
 ) -> Value:
-    return flow.stack(integers(indices, "the indices"))
+    return flow.gather(indices)
 
 
 @op("TensorArrayConcatV3")
 def array_concat(handle: object, flow: TensorList, *, dtype: DType, element_shape_except0: Dims = None) -> Value:
-    return flow.concat()
+    return flow.concatenated()
 
 
 @op("TensorArraySizeV3")

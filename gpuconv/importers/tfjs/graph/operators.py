@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.tensorflow import TENSORFLOW, linear, windows
-from gpuconv.importers.tensorflow.arguments import decided, iterations, option
+from gpuconv.importers.tensorflow import TENSORFLOW, control, linear, windows
+from gpuconv.importers.tensorflow.arguments import option
+from gpuconv.importers.tensorflow.control import Function
 from gpuconv.importers.tensorflow.elementwise import floor_div
 from gpuconv.importers.tensorflow.table import Table
 from gpuconv.importers.tensorflow.windows import Ints
-from gpuconv.ir.builder import Value
+from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.dtypes import DType, is_float
 from gpuconv.ir.shape import describe
 from gpuconv.nn.activation import leaky_relu
 
-Function = Callable[[Sequence[Any]], list[Any]]  # a function attribute: calling it builds its results
 Dims = Sequence[int | None] | None
 
 OPERATORS = Table({**TENSORFLOW, "Mod": TENSORFLOW["FloorMod"]})
@@ -55,17 +55,12 @@ def branch(
     condition: Value, *inputs: Any, then_branch: Function, else_branch: Function, output_shapes: Sequence[Dims] = ()
 ) -> list[Any]:
     """`output_shapes` are hints, and the true shapes follow from the inputs."""
-    return (then_branch if decided(condition) else else_branch)(inputs)
+    return control.branch(condition, lambda: then_branch(inputs), lambda: else_branch(inputs))
 
 
 @op("While", "StatelessWhile", structured=True)
-def loop(*inputs: Any, cond: Function, body: Function, output_shapes: Sequence[Dims] = ()) -> list[Any]:
-    state = list(inputs)
-    for _ in iterations():
-        if not decided(cond(state)[0]):
-            break
-        state = body(state)
-    return state
+def loop(*inputs: Any, node: Builder, cond: Function, body: Function, output_shapes: Sequence[Dims] = ()) -> list[Any]:
+    return control.loop(node, cond, body, inputs)
 
 
 def _finish(y: Value, steps: Sequence[str], operands: Sequence[Value], alpha: float, data_format: str) -> Value:

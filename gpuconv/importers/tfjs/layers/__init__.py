@@ -33,7 +33,7 @@ def import_layers(topology: Mapping[str, Any], weights: Weights, interface: Inte
     calls = network.needed(outputs.values())
     refuse_unsupported(_unsupported([network.layers[name] for name, _ in calls]))
 
-    builder = Builder()
+    builder = Builder(interface)
     read = {port.layer for port in (*outputs.values(), *(port for call in calls for port in network.calls[call]))}
     unused = network.inputs.keys() - read if interface.outputs else ()
     inputs = bind_inputs(builder, [_declare(*item) for item in network.inputs.items()], interface, unused)

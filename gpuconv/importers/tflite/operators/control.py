@@ -1,6 +1,8 @@
-"""Branches and loops, which are followed at conversion."""
+"""Branches and loops."""
 
-from gpuconv.importers.tensorflow.arguments import decided, iterations
+from functools import partial
+
+from gpuconv.importers.tensorflow import control
 from gpuconv.importers.tflite.operators.table import Context, op
 from gpuconv.ir.builder import Value
 
@@ -9,14 +11,11 @@ from gpuconv.ir.builder import Value
 def branch(
     condition: Value, *inputs: Value, node: Context, then_subgraph_index: int, else_subgraph_index: int
 ) -> list[Value]:
-    return node.call(then_subgraph_index if decided(condition) else else_subgraph_index, inputs)
+    then, otherwise = (partial(node.call, number, inputs) for number in (then_subgraph_index, else_subgraph_index))
+    return control.branch(condition, then, otherwise)
 
 
 @op("WHILE")
 def loop(*inputs: Value, node: Context, cond_subgraph_index: int, body_subgraph_index: int) -> list[Value]:
-    state = list(inputs)
-    for _ in iterations():
-        if not decided(node.call(cond_subgraph_index, state)[0]):
-            break
-        state = node.call(body_subgraph_index, state)
-    return state
+    condition, body = (partial(node.call, number) for number in (cond_subgraph_index, body_subgraph_index))
+    return control.loop(inputs[0].builder, condition, body, inputs)
