@@ -31,6 +31,7 @@ def convert(
     limits: LimitsSpec = "web",
     favor: str = "speed",
     precision: str = "fp32",
+    weights: str | None = None,
     keep_fp32: Sequence[str] = (),
     tuning: str | os.PathLike[str] | None = None,
     adapter: int | str | None = None,
@@ -49,7 +50,14 @@ def convert(
     interface = Interface.parse(shapes, dims, outputs, fix, image_inputs, bounds, state)
     interface = dataclasses.replace(interface, sizes_from_inputs=sizes_from_inputs)
     destinations = choose_destinations(
-        targets, limits=limits, favor=favor, precision=precision, keep_fp32=keep_fp32, tuning=tuning, adapter=adapter
+        targets,
+        limits=limits,
+        favor=favor,
+        precision=precision,
+        weights=weights,
+        keep_fp32=keep_fp32,
+        tuning=tuning,
+        adapter=adapter,
     )
     compilation = Compilation(Path(dump) if dump else None)
     compilation.read(model, interface)
@@ -64,6 +72,7 @@ def choose_destinations(
     overrides: Mapping[str, int | str] | None = None,
     favor: str = "speed",
     precision: str = "fp32",
+    weights: str | None = None,
     keep_fp32: Sequence[str] = (),
     tuning: str | os.PathLike[str] | None = None,
     adapter: int | str | None = None,
@@ -74,6 +83,8 @@ def choose_destinations(
         _require_one_of("target", name, TARGETS)
     _require_one_of("favor", favor, ("speed", "memory"))
     _require_one_of("precision", precision, ("fp32", "fp16"))
+    if weights is not None:
+        _require_one_of("weights", weights, ("int8", "int4"))
     return [
         Destination(
             target=name,
@@ -82,6 +93,7 @@ def choose_destinations(
             # A browser always checks bounds. A bundle for this very adapter need not, since its indices are in range.
             bounds_checks=limits != "adapter",
             half=precision == "fp16",
+            weight_bits=int(weights[3:]) if weights else None,
             keep_fp32=frozenset([keep_fp32] if isinstance(keep_fp32, str) else keep_fp32),
             tuning=read_tuning(Path(tuning)).choices if tuning else {},
         )

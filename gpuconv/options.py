@@ -130,7 +130,8 @@ class Destination:
     favor_memory: bool = False
     bounds_checks: bool = True
     half: bool = False  # store floats in 16 bits where that is safe
-    keep_fp32: frozenset[str] = frozenset()  # source nodes to exempt from that
+    weight_bits: int | None = None  # quantise large weights to this many
+    keep_fp32: frozenset[str] = frozenset()  # source nodes to exempt from both
     tuning: Mapping[str, Any] = field(default_factory=dict)  # measured choices, by kernel signature
     sgemm_rewrites: bool = True  # these two are off only to measure what they gain on WebGL
     rgba: bool = True

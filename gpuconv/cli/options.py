@@ -63,8 +63,12 @@ target_options = _together(
     _pairs("--limit", "limit", "KEY=VALUE", "Override one limit, as in max_binding_bytes=64MiB."),
     click.option("--favor", metavar="speed|memory", help="What the memory plan puts first.  [default: speed]"),
     click.option("--precision", metavar="fp32|fp16", help="How floats are stored.  [default: fp32]"),
+    click.option("--weights", metavar="int8|int4", help="Quantise the large weights of a float model."),
     click.option(
-        "--keep-fp32", multiple=True, metavar="NAME|FILE", help="A node to exempt from fp16, or a file of them."
+        "--keep-fp32",
+        multiple=True,
+        metavar="NAME|FILE",
+        help="A node to exempt from fp16 and --weights, or a file of them.",
     ),
     click.option("--tuning", type=PATH, metavar="FILE", help="Use the choices that `tune` measured."),
 )

@@ -13,7 +13,7 @@ from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import FLOAT32, UINT32, DType
 from gpuconv.ir.expr import Check, Choose, Const, Expr, IndexValue, Load, Lookup, Negative, Op, less
 from gpuconv.ir.index import Atom, Call, Index, Symbol, Var
-from gpuconv.ir.lanes import LANE, Local, is_vector, lane_of, offset_of, vector_number
+from gpuconv.ir.lanes import LANE, LANE_VAR, Local, is_vector, lane_of, offset_of, vector_number
 from gpuconv.ir.nodes import Node
 
 
@@ -169,6 +169,8 @@ class Emitter(ABC):
         return self.let(self._spell(x, wide), x.dtype, wide)
 
     def _spell(self, x: Expr, wide: bool) -> str:
+        if x.variables == {LANE_VAR} and not x.loads and all(isinstance(lane_of(x, lane), Const) for lane in range(4)):
+            return self.pack([self.value(lane_of(x, lane)) for lane in range(4)], x.dtype)
         if isinstance(x, Op) and not (wide and self.is_scalar_only(x)):
             return self.operation(x, [self.value_as(arg, wide) for arg in x.args], wide)
         if isinstance(x, Op):

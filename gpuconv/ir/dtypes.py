@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
@@ -11,13 +12,14 @@ BOOL = np.dtype(np.bool_)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
 UINT32 = np.dtype(np.uint32)
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOAT16 = np.dtype(np.float16)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f"
+    return dtype.kind == "f" or dtype == BFLOAT16
 
 
 def is_integer(dtype: DType) -> bool:

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from gpuconv.ir import ops
-from gpuconv.ir.dtypes import DType, extremes
+from gpuconv.ir.dtypes import INT32, DType, extremes
 from gpuconv.ir.expr import Const, Expr, Load, Param, const, replace, transform
 from gpuconv.ir.index import Index, Symbol, product, symbols
 from gpuconv.ir.shape import Shape, axes, axis_vars, flatten, unflatten
@@ -131,6 +131,14 @@ class Constant(Node):
         load = super().at(position)
         known = tuple(i for i, n in zip(load.indices, self.data.shape) if isinstance(i, int) and 0 <= i < n)
         return const(self.data[known], self.dtype) if len(known) == self.data.ndim else load
+
+
+class Codes(Constant):
+    """Quantised weights. They read as int32, but are held in bytes, and no pass may widen them."""
+
+    @property
+    def dtype(self) -> DType:
+        return INT32
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -82,5 +82,9 @@ REDUCTIONS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.ma
 def compute(name: str, args: list[np.ndarray], dtype: DType) -> np.ndarray:
     with np.errstate(all="ignore"):
         if name == "bitcast":
-            return args[0].astype(f"{args[0].dtype.kind}{dtype.itemsize}").view(dtype)
+            return (
+                args[0]
+                if args[0].itemsize == dtype.itemsize
+                else args[0].astype(f"{args[0].dtype.kind}{dtype.itemsize}")
+            ).view(dtype)
         return np.asarray(FUNCTIONS[name](*args)).astype(dtype, copy=False)

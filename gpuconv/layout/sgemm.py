@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from gpuconv.ir.graph import Graph, Uses, ancestors, merge_sources, with_inputs
 from gpuconv.ir.index import Index, Var
 from gpuconv.ir.interpreter import evaluate
 from gpuconv.ir.lanes import LANE, reads_whole_vectors
-from gpuconv.ir.nodes import Attention, Constant, Conv, Map, MatMul, Node, Operand, Reduce, Rows, Stored
-from gpuconv.ir.shape import axes, axis_vars, flatten, max_elements, unflatten
+from gpuconv.ir.nodes import Attention, Codes, Constant, Conv, Map, MatMul, Node, Operand, Reduce, Rows, Stored
+from gpuconv.ir.shape import Shape, axes, axis_vars, flatten, max_elements, unflatten
+from gpuconv.layout.codes import has_codes, rearranged
 from gpuconv.passes.cleanup import is_static
 
 PANEL = 8
@@ -74,16 +76,27 @@ def pack_weights(node: Node, uses: Uses) -> Node | None:
     """Store a constant right operand as [G, K, N], with rows padded to whole vectors."""
     if not isinstance(node, MatMul) or not is_static(weights := node.operands[1]) or not weights.inputs:
         return None
-    if max_elements(weights.shape) > _MAX_PACKING_GROWTH * sum(max_elements(s.shape) for s in weights.inputs):
+    if max_elements(weights.shape) > 2 ** has_codes(weights) * _MAX_PACKING_GROWTH * sum(
+        max_elements(s.shape) for s in weights.inputs
+    ):
         return None
-    return dataclasses.replace(node, operands=(node.operands[0], packed(evaluate(Map.of(weights)))))
+    laid = _by_parts(weights, lambda part: packed(evaluate(Map.of(part)), part))
+    return dataclasses.replace(node, operands=(node.operands[0], laid))
 
 
-def packed(data: np.ndarray) -> Operand:
+def _by_parts(weights: Operand, lay: Callable[[Operand], Operand]) -> Operand:
+    return rearranged(weights, lay) if is_static(weights) and has_codes(weights) else lay(weights)
+
+
+def _constant(data: np.ndarray, source: Operand | None) -> Constant:
+    return Codes(data=data.astype(np.uint8)) if source and has_codes(source) else Constant(data=data)
+
+
+def packed(data: np.ndarray, source: Operand | None = None) -> Operand:
     shape = data.shape
     if spare := -shape[-1] % 4:
         data = np.pad(data, [(0, 0), (0, 0), (0, spare)])
-    return Operand(shape, Constant(data=data).at(axes(shape)))
+    return Operand(shape, _constant(data, source).at(axes(shape)))
 
 
 def merge_sibling_products(graph: Graph, fired: Counter[str] | None) -> Graph:
@@ -131,7 +144,7 @@ def _projection(operand: Operand, uses: Uses) -> Node | None:
         return _projection(node.operands[0], uses)
     if not isinstance(node, MatMul) or not isinstance(load := node.operands[1].body, Load):
         return None
-    whole = isinstance(load.node, Constant) and node.operands[1] == load.node.read()
+    whole = type(load.node) is Constant and node.operands[1] == load.node.read()
     return node if whole and uses[load.node] == 1 else None
 
 
@@ -174,12 +187,21 @@ def pack_along_depth(node: Node, uses: Uses) -> Node | None:
     ):
         left = _stored(left, node.sources).read()
 
-    def element(g: Index, step: Index, lane: Index, column: Index, k: Index) -> Expr:
-        inside = less(step * 4 + k, node.depth) & less(column * 4 + lane, columns)
-        return choose(inside, b.at([g, step * 4 + k, column * 4 + lane]), zero)
+    def in_blocks(part: Operand, shape: Shape | None = None) -> Operand:
+        def element(g: Index, step: Index, lane: Index, column: Index, k: Index) -> Expr:
+            inside = less(step * 4 + k, node.depth) & less(column * 4 + lane, columns)
+            return choose(inside, part.at([g, step * 4 + k, column * 4 + lane]), const(0, part.body.dtype))
 
-    blocks = _stored(Operand.trace((count, depth // 4, 4, ix.ceil_div(columns, 4), 4), element), node.sources)
-    right = Operand.trace((count, depth, columns), lambda g, k, n: blocks.at([g, k // 4, n % 4, n // 4, k % 4]))
+        blocks = _stored(Operand.trace((count, depth // 4, 4, ix.ceil_div(columns, 4), 4), element), node.sources)
+        return Operand.trace(shape or part.shape, lambda g, k, n: blocks.at([g, k // 4, n % 4, n // 4, k % 4]))
+
+    if is_static(b) and has_codes(b):
+        laid = rearranged(b, in_blocks)
+        right = Operand.trace(
+            (count, depth, columns), lambda g, k, n: choose(less(k, node.depth), laid.at([g, k, n]), zero)
+        )
+    else:
+        right = in_blocks(b, (count, depth, columns))
     return dataclasses.replace(node, operands=(left, right))
 
 
@@ -194,14 +216,19 @@ def pack_panels(node: Node, uses: Uses) -> Node | None:
     a, b = node.operands
     count, depth, columns = b.shape
 
-    def element(g: Index, panel: Index, k: Index, n: Index) -> Expr:
-        return choose(less(panel * PANEL + n, columns), b.at([g, k, panel * PANEL + n]), const(0, node.dtype))
+    def in_panels(part: Operand) -> Operand:
+        def element(g: Index, panel: Index, k: Index, n: Index) -> Expr:
+            inside = less(panel * PANEL + n, columns)
+            return choose(inside, part.at([g, k, panel * PANEL + n]), const(0, part.body.dtype))
 
-    panels = _stored(Operand.trace((count, ix.ceil_div(columns, PANEL), depth, PANEL), element), node.sources)
-    right = Operand.trace(b.shape, lambda g, k, n: panels.at([g, n // PANEL, k, n % PANEL]))
-    return dataclasses.replace(node, operands=(a, right))
+        panels = _stored(Operand.trace((count, ix.ceil_div(columns, PANEL), depth, PANEL), element), node.sources)
+        return Operand.trace(b.shape, lambda g, k, n: panels.at([g, n // PANEL, k, n % PANEL]))
+
+    return dataclasses.replace(node, operands=(a, _by_parts(b, in_panels)))
 
 
 def _stored(operand: Operand, sources: tuple[str, ...]) -> Node:
     small = max_elements(operand.shape) <= 16 * sum(max_elements(source.shape) for source in operand.inputs)
-    return Constant(data=evaluate(Map.of(operand))) if is_static(operand) and small else Stored.of(operand, sources)
+    return (
+        _constant(evaluate(Map.of(operand)), operand) if is_static(operand) and small else Stored.of(operand, sources)
+    )

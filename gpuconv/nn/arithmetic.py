@@ -2,13 +2,13 @@
 
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, is_float
+from gpuconv.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, is_float
 from gpuconv.ir.ops import T
 
 
 def widen(x: T) -> T:
     """float16 as float32, for computations whose counts, sums or constants would not fit it."""
-    return x.cast(FLOAT32) if x.dtype == FLOAT16 else x
+    return x.cast(FLOAT32) if x.dtype in (FLOAT16, BFLOAT16) else x
 
 
 def as_float(x: T) -> T:

@@ -10,13 +10,14 @@ from gpuconv.ir import index as ix
 from gpuconv.ir.expr import Choose, Const, Expr, Load, const, walk
 from gpuconv.ir.graph import Uses, inline
 from gpuconv.ir.interpreter import evaluate
-from gpuconv.ir.nodes import Constant, Input, Map, Node, Operand, Stored
+from gpuconv.ir.nodes import Codes, Constant, Input, Map, Node, Operand, Stored
 from gpuconv.ir.shape import max_elements
 
 _FREE_BYTES = 1 << 14  # a folded constant may outgrow what it replaces by this much
 _MAX_FOLD_STEPS = 1 << 26
 _SMALL_ELEMENTS = 1 << 12
 _MAX_VIEW_PARTS = 24
+_MAX_DEQUANTIZE_PARTS = 64
 _MAX_INDEX_TEXT = 400  # stands in for the work that a view's index costs each reader
 
 
@@ -36,7 +37,7 @@ def fold_constants(node: Node, uses: Uses) -> Node | None:
         return _as_fill(node)
     if not node.operands or not all(map(is_static, node.operands)) or (not node.inputs and is_view(node)):
         return None
-    stored = sum(max_elements(source.shape) * source.dtype.itemsize for source in node.inputs)
+    stored = sum(source.data.nbytes for source in node.inputs if isinstance(source, Constant))
     steps = max(max_elements(operand.shape) for operand in node.operands)
     if max_elements(node.shape) * node.dtype.itemsize > stored + _FREE_BYTES or steps > max(_MAX_FOLD_STEPS, stored):
         return None
@@ -58,7 +59,9 @@ def _as_fill(node: Constant) -> Node | None:
 
 
 def is_view(node: Node) -> bool:
-    """Whether the node only rearranges or pads one tensor, or is a cheap function of the position."""
+    """Whether the node only rearranges, pads or dequantises one tensor, or is a cheap function of the position."""
+    if type(node) is Map and any(isinstance(source, Codes) for source in node.inputs) and is_static(node.operands[0]):
+        return sum(1 for _ in walk(node.body)) <= _MAX_DEQUANTIZE_PARTS
     if not isinstance(node, Map) or isinstance(node, Stored) or node.body.depth > _MAX_VIEW_PARTS:
         return False
     parts = list(walk(node.body))
@@ -97,7 +100,7 @@ class Deduplicate:
         if isinstance(node, Input) or (isinstance(node, Constant) and node.data.size > _SMALL_ELEMENTS):
             return None
         if isinstance(node, Constant):
-            key = (node.dtype, node.shape, node.data.tobytes())
+            key = (node.dtype, node.data.dtype, node.shape, node.data.tobytes())
         else:
             names = [field.name for field in dataclasses.fields(node) if field.name not in ("sources", "serial")]
             key = (type(node), *(getattr(node, name) for name in names))

@@ -12,11 +12,12 @@ import numpy as np
 from gpuconv.errors import UnsupportedError
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
-from gpuconv.ir.dtypes import FLOAT16, FLOAT32, UINT32, DType, device_type, extremes, is_float, is_integer
+from gpuconv.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT32, DType, device_type, extremes, is_float, is_integer
 from gpuconv.ir.expr import Const, Expr, IndexValue, Load, Op, Param, check, const, index_value, lookup, walk
 from gpuconv.ir.graph import Graph, with_inputs
-from gpuconv.ir.nodes import Constant, Conv, Input, Map, MatMul, Node, Operand, Reduce
+from gpuconv.ir.nodes import Codes, Constant, Conv, Input, Map, MatMul, Node, Operand, Reduce
 
+_MIN_CODES = 1 << 12
 _MAY_OVERFLOW = frozenset(["add", "sub", "mul", "neg", "abs", "pow", "shl", "cast", "bitcast", "not", "div"])
 
 
@@ -49,6 +50,8 @@ def _narrow_node(node: Node, replaced: dict[Node, Node]) -> Node:
     if isinstance(node, Input):
         return dataclasses.replace(node, element=dtype)
     if isinstance(node, Constant):
+        if is_integer(node.dtype) and node.dtype.itemsize == 1 and node.data.size >= _MIN_CODES:
+            return Codes(data=node.data, sources=node.sources)
         if _is_wide(node.dtype) and node.data.size:
             _require_fit([int(node.data.min()), int(node.data.max())], node.dtype, where)
         with np.errstate(over="ignore"):
@@ -102,6 +105,8 @@ class _Converter:
         result = Expr.apply(x.name, *args, dtype=device_type(x.dtype))
         if x.name == "cast" and x.dtype == FLOAT16:
             return _round_to_half(result)
+        if x.name == "cast" and x.dtype == BFLOAT16:
+            return _round_to_brain(result)
         if not is_integer(x.dtype) or x.name not in _MAY_OVERFLOW or isinstance(result, IndexValue):
             return result
         if not _is_wide(x.dtype):
@@ -156,6 +161,12 @@ def _wrap(x: Expr, dtype: DType) -> Expr:
         return x
     bits = 8 * dtype.itemsize
     return x & ((1 << bits) - 1) if dtype.kind == "u" else (x << (32 - bits)) >> (32 - bits)
+
+
+def _round_to_brain(x: Expr) -> Expr:
+    """The nearest bfloat16, which is the upper half of a float32."""
+    bits = x.bitcast(UINT32)
+    return ops.where(ops.isnan(x), x, ((bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000).bitcast(FLOAT32))
 
 
 def _round_to_half(x: Expr) -> Expr:

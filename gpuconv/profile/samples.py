@@ -12,6 +12,7 @@ import numpy as np
 
 from gpuconv.bundle.manifest import Manifest, evaluate
 from gpuconv.errors import InputError, choices
+from gpuconv.ir.dtypes import is_float
 from gpuconv.options import Interface
 from gpuconv.profile.pictures import SUFFIXES, read_picture
 from gpuconv.runtime.feed import describe
@@ -101,7 +102,7 @@ def complete_inputs(
         if tensor.name in given:
             continue
         shape, dtype = [evaluate(dim, sizes) for dim in tensor.shape], np.dtype(tensor.dtype)
-        if dtype.kind == "f":
+        if is_float(dtype):
             arrays[tensor.name] = np.asarray(random.standard_normal(shape, np.float32), dtype)
         elif dtype.kind in "iu" and dtype.itemsize == 1 and not zeros:
             arrays[tensor.name] = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)

@@ -41,7 +41,9 @@ def _as_array(tensor: Tensor, value: Any) -> np.ndarray:
         ) from None
     if tensor.image and array.dtype != np.uint32:
         return _packed(tensor, array)
-    dtype, storage = np.dtype(tensor.dtype), np.dtype(tensor.storage)
+    if array.dtype.name == "bfloat16":
+        array = array.astype(np.float32)
+    dtype, storage = np.dtype(tensor.dtype.replace("bfloat16", "float32")), np.dtype(tensor.storage)
     if array.dtype == dtype == storage:
         return array
     if array.dtype.kind not in ("iu" if dtype.kind in "iu" else dtype.kind):

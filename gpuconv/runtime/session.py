@@ -41,6 +41,8 @@ class Session:
         self.manifest, self.target, self.plan = bundle.manifest, self.adapter.target, bundle.plan(self.adapter.target)
         if bounds_checks is not None:
             self.plan = dataclasses.replace(self.plan, bounds_checks=bounds_checks)
+        if any(tensor.dtype == "bfloat16" for tensor in [*self.manifest.inputs, *self.manifest.outputs]):
+            import_module("ml_dtypes")  # which teaches numpy that name
         self._state = State(self.manifest)
         runtime = import_module(
             f"gpuconv.runtime.{'browser' if self.adapter.kind == 'chromium' else self.target}.program"

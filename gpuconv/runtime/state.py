@@ -43,7 +43,9 @@ class State:
                         f"the state {name!r} has grown to {list(shape)}, but the bundle takes {describe(tensor)} with "
                         f"{dim} in {symbols[dim]}; call reset(), or convert the model again with a wider --dim"
                     )
-            zeros[name] = np.ndarray(shape, tensor.dtype, bytes(8), strides=[0] * len(shape))
+            zeros[name] = np.ndarray(
+                shape, tensor.dtype.replace("bfloat16", "float32"), bytes(8), strides=[0] * len(shape)
+            )
         return check_inputs(self._manifest, {**zeros, **inputs})
 
     @contextmanager

@@ -13,7 +13,7 @@ from gpuconv.importers.bounds import check_shape, too_deep
 from gpuconv.importers.companions import locate, read_bytes
 from gpuconv.importers.interface import Declared
 from gpuconv.importers.onnx.outline import checked
-from gpuconv.ir.dtypes import DType
+from gpuconv.ir.dtypes import BFLOAT16, DType
 
 _PACKED_TYPES = {"INT4": (4, True), "UINT4": (4, False), "INT2": (2, True), "UINT2": (2, False)}  # bits, signed
 
@@ -40,7 +40,7 @@ def element_type(code: int) -> DType:
     if code not in onnx.helper.get_all_tensor_dtypes():
         raise ModelError(f"{code} is not an ONNX element type")
     dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
-    if dtype.kind not in "biuf" or dtype.isbuiltin != 1:
+    if dtype != BFLOAT16 and (dtype.kind not in "biuf" or dtype.isbuiltin != 1):
         raise UnsupportedError(f"tensors of type {onnx.TensorProto.DataType.Name(code).lower()} are not supported")
     return dtype
 

@@ -9,21 +9,25 @@ from gpuconv.errors import ModelError, UnsupportedError
 from gpuconv.importers.tflite.options import element_type
 from gpuconv.importers.tflite.reader import Tensor
 from gpuconv.ir import ops
-from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import FLOAT32, extremes
+from gpuconv.ir.builder import Builder, Value
+from gpuconv.ir.dtypes import FLOAT32, INT32, extremes
+from gpuconv.nn.quantization import dequantize
 
 
-def real_data(tensor: Tensor) -> np.ndarray:
-    """The value of a constant."""
+def real_value(builder: Builder, tensor: Tensor) -> Value:
+    """The value of a constant. Weights stay bytes, which kernels dequantise as they read."""
     data, grid = tensor.data(), tensor.quantization
     if grid is None:
-        return data
+        return builder.constant(data)
     # Converters label a bias with the axis of its filters.
     axis = grid.axis if data.ndim > 1 else 0
     if not {len(grid.scales), len(grid.zeros)} <= {1, *data.shape[axis : axis + 1]}:
         raise ModelError(f"the scales of tensor {tensor.name!r} do not fit axis {axis} of {list(data.shape)}")
     shape = [-1 if n == axis else 1 for n in range(data.ndim)]
-    return np.asarray((data - np.reshape(grid.zeros, shape)) * np.reshape(grid.scales, shape), FLOAT32)
+    zeros, scales = np.reshape(grid.zeros, shape), np.reshape(grid.scales, shape)
+    if data.itemsize > 1:
+        return builder.constant((data - zeros) * scales, FLOAT32)
+    return dequantize(builder.constant(data), builder.constant(scales, FLOAT32), builder.constant(zeros, INT32))
 
 
 def from_codes(codes: Value, tensor: Tensor) -> Value:

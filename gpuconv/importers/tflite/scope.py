@@ -66,7 +66,7 @@ class Importer:
     def _constant(self, tensor: Tensor) -> Value:
         if id(tensor) not in self._constants:
             if tensor.raw is not None:
-                value = self.builder.constant(quantized.real_data(tensor))
+                value = quantized.real_value(self.builder, tensor)
             elif tensor.variable or 0 in tensor.shape:
                 value = self.builder.full(
                     tensor.shape, 0, FLOAT32 if tensor.quantization else element_type(tensor.type)

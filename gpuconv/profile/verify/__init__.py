@@ -58,7 +58,11 @@ def verify(
     feed = {tensor.name: np.asarray(array, tensor.dtype) for tensor, array in zip(bundle.manifest.inputs, arrays)}
     subject = Subject(model, interface, destination, session.adapter, feed, tuple(outputs))
     if tolerance is None:
-        has_halves = subject.is_half or any(array.dtype == np.float16 for array in [*feed.values(), *outputs.values()])
+        has_halves = (
+            subject.is_half
+            or destination.weight_bits
+            or any(array.dtype.name.endswith("float16") for array in [*feed.values(), *outputs.values()])
+        )
         tolerance = _HALF_TOLERANCE if has_halves else _SINGLE_TOLERANCE
 
     progress("running the reference", 0, None)
@@ -140,6 +144,16 @@ def _diagnose(
             "come from other inputs or another model."
         )
         return {"finding": _finding("expected", text)}, {}
+    if bits := subject.destination.weight_bits:
+        error = subject.error(subject.convert(weight_bits=None), oracle.outputs)
+        if error <= tolerance:
+            text = (
+                f"Without --weights int{bits} the error is {spell_error(error)}. Exempt nodes with --keep-fp32, or "
+                "set the --tolerance that the application can bear."
+            )
+            return {"finding": _finding("weights", text)}, {}
+        subject = dataclasses.replace(subject, destination=dataclasses.replace(subject.destination, weight_bits=None))
+        bundle = subject.convert()
     if finding := _altered(subject, bundle, oracle, tolerance):
         return {"finding": finding}, {}
 

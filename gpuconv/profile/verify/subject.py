@@ -42,7 +42,9 @@ class Subject:
         """The interface in which these tensors are outputs too."""
         outputs = tuple(dict.fromkeys([*self.outputs, *tensors])) if tensors else self.interface.outputs
         samples = {name: array.shape for name, array in self.feed.items()}
-        return dataclasses.replace(self.interface, outputs=outputs, samples=samples)
+        return dataclasses.replace(
+            self.interface, outputs=outputs, samples=samples, state={} if tensors else self.interface.state
+        )
 
     def graph(self, tensors: Sequence[str] = ()) -> Graph:
         """The model as it was imported, before any rewrite."""

@@ -10,6 +10,7 @@ from gpuconv.profile.verify.difference import spell_error
 
 _NAMES_SHOWN = 12
 _CAUSES = {
+    "weights": "the rounding of quantised weights",
     "fault": "a fault in a kernel",
     "import": "a difference in importing",
     "overflow": "float16 overflows",

@@ -112,7 +112,7 @@ def _messages(plan: Plan) -> tuple[str, ...]:
 
 
 def _in_page(dtype: str) -> np.dtype[Any]:
-    return np.dtype({"bool": "uint8", "float16": "float32"}.get(dtype, dtype))
+    return np.dtype({"bool": "uint8", "float16": "float32", "bfloat16": "float32"}.get(dtype, dtype))
 
 
 PROGRAM = BrowserProgram

@@ -3,7 +3,7 @@
 
 /** @type {Record<string, any>} */
 const ARRAYS = {
-  float16: Float32Array, float32: Float32Array, float64: Float64Array, bool: Uint8Array,
+  bfloat16: Float32Array, float16: Float32Array, float32: Float32Array, float64: Float64Array, bool: Uint8Array,
   int8: Int8Array, int16: Int16Array, int32: Int32Array, int64: BigInt64Array,
   uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, uint64: BigUint64Array,
 };

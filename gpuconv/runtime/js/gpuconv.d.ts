@@ -11,7 +11,7 @@ export interface DeviceBuffer {
   readonly usage: number;
 }
 
-/** Row-major. int64 is a BigInt64Array, bool a Uint8Array, and float16 a Float32Array. */
+/** Row-major. int64 is a BigInt64Array, bool a Uint8Array, and float16 and bfloat16 are Float32Arrays. */
 export interface Tensor<D = Data> {
   data: D;
   shape: number[];

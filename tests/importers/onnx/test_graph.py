@@ -182,7 +182,7 @@ def test_resize_scales_give_exact_symbolic_sizes():
         (Node("SwiGLU", 28, floats(3), floats(3), slope=2), UnsupportedError, "the attribute 'slope'"),
         (Node("GRU", 14, floats(1, 1, 1), floats(1, 3, 1), floats(1, 3, 1), gain=2), UnsupportedError, "'gain'"),
         (Node("Pad", 18, floats(3), [1, 1], mode="mirror"), UnsupportedError, "mode is 'mirror'; choose from"),
-        (Node("Cast", 19, floats(3), to=onnx.TensorProto.BFLOAT16), UnsupportedError, "bfloat16"),
+        (Node("Cast", 19, floats(3), to=onnx.TensorProto.FLOAT8E5M2), UnsupportedError, "float8"),
         (Node("Reshape", 14, floats(6), ints(2, high=3)), UnsupportedError, "--fix x1=VALUE"),
         (Node("RNN", 14, floats(5000, 1, 1), floats(1, 1, 1), floats(1, 1, 1)), UnsupportedError, "unrolled"),
         (Node("Reshape", 14, floats(6), [4, -1]), ModelError, "cannot reshape"),
