@@ -11,7 +11,7 @@ from gpuconv.codegen import maths
 from gpuconv.codegen.code import Code
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import FLOAT32, UINT32, DType
-from gpuconv.ir.expr import Check, Choose, Const, Expr, IndexValue, Load, Lookup, Negative, Op, less
+from gpuconv.ir.expr import Check, Choose, Const, Expr, IndexValue, Load, Lookup, Negative, Op, const, less
 from gpuconv.ir.index import Atom, Call, Index, Symbol, Var
 from gpuconv.ir.lanes import LANE, LANE_VAR, Local, is_vector, lane_of, offset_of, vector_number
 from gpuconv.ir.nodes import Node
@@ -155,6 +155,8 @@ class Emitter(ABC):
 
     def _compute(self, x: Expr) -> str:
         wide = is_vector(x)
+        if isinstance(x, Load) and 0 in x.node.shape:  # a lookup that fails its check, and has no memory to read
+            return self.value_as(const(0, x.dtype), wide)
         if isinstance(x, Op) and x.name in maths.BRANCHING:  # or each lane would compute its operands again
             x = x.rebuild([Local(self.value(a), a.dtype, LANE) if is_vector(a) else a for a in x.args], ())
         if isinstance(x, Op) and (simpler := maths.expand(x, self.lacks)) is not None:

@@ -204,7 +204,9 @@ def check(condition: Expr, value: Expr, message: str) -> Expr:
 def lookup(value: Expr, extent: Index) -> Index:
     """Use an integer that comes from data as an index. It is clamped; add a `check` where that is an error."""
     known = as_index(value)
-    return Lookup(value, extent).index if known is None else ix.minimum(ix.maximum(known, 0), extent - 1)
+    if known is None:
+        return Lookup(value, extent).index
+    return ix.minimum(ix.maximum(known, 0), ix.maximum(extent - 1, 0))
 
 
 def _require_same_type(name: str, args: Sequence[Expr]) -> None:

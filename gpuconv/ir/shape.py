@@ -30,6 +30,8 @@ def flatten(position: Sequence[Index], shape: Sequence[Index]) -> Index:
 
 
 def unflatten(offset: Index, shape: Sequence[Index]) -> tuple[Index, ...]:
+    if 0 in shape:  # there is no element, so any position will do
+        return (0,) * len(shape)
     position = []
     for extent in reversed(shape[1:]):
         position.append(offset % extent)

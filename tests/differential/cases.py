@@ -1,5 +1,6 @@
 """From a seed to a model, its feeds and the options to convert it with, and from those to a verdict."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,10 @@ from tests.differential.draft import MAX_ELEMENTS, Tensor, Unfit
 from tests.differential.operands import FLOATS, INTEGERS, Grower
 
 STEPS = [*elementwise.STEPS, *movement.STEPS, *layers.STEPS]
+# Faults hide where steps fuse, so some graphs draw on a few steps only, or mostly on views and sums.
+_VIEWS = [movement.transpose, movement.reshape, movement.slice_, movement.concat, movement.pad, movement.repeat]
+_FUSING = [*_VIEWS * 2, elementwise.arithmetic, elementwise.by_number, movement.gather, movement.split, layers.norm]
+_FUSING += [layers.matmul, layers.conv, layers.reduce, layers.softmax, layers.spelled_out, layers.attention]
 
 
 @dataclass
@@ -35,11 +40,21 @@ class Case:
             return self._compare(model, lambda feed: interpreter.run(graph, feed))
         bundle = gpuconv.convert(model, targets=[target], dims=dims, **self.options)
         with gpuconv.Session(bundle, adapter=adapter) as session:
+            self._soil(model, session)
             self._compare(model, session.run)
+
+    def _soil(self, model, session):
+        """Leave NaN in the device's memory, so that a kernel shows it if it reads what it should not."""
+        feed = self._feed(model, 0)
+        with suppress(gpuconv.InputError):  # a NaN may become an index
+            session.run({name: np.full_like(x, np.nan) if x.dtype.kind == "f" else x for name, x in feed.items()})
+
+    def _feed(self, model, number):
+        return {x.name: self.draft.inputs[x.name].values[number][0] for x in model.graph.input}
 
     def _compare(self, model, run):
         for feed in range(self.draft.feeds):
-            results = run({x.name: self.draft.inputs[x.name].values[feed][0] for x in model.graph.input})
+            results = run(self._feed(model, feed))
             for y in self.outputs:
                 actual, expected, where = results[y.name], y.values[feed][0], f"{y.name} in run {feed}"
                 if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
@@ -57,9 +72,10 @@ def generate(seed):
     g = Grower(random, int(random.choice([13, 17, 18, 19, 21, 21])), 3 if symbols else 2, symbols)
     g.pool.append(g.fresh(_first_shape(g), g.pick(*FLOATS * 4, *INTEGERS, "bool"), fixed=0))
     wanted, steps = g.between(3, 8), 0
-    for _ in range(400):
+    menu = g.pick(STEPS, STEPS, _FUSING, [g.pick(*STEPS) for _ in range(5)])
+    for attempt in range(400):
         try:
-            made = g.pick(*STEPS)(g)
+            made = g.pick(*(menu if attempt < 100 else STEPS))(g)
         except Unfit:
             continue
         g.pool += made if isinstance(made, list) else [made]

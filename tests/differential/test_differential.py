@@ -16,7 +16,7 @@ generate = cache(cases.generate)
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(8, 200))])
+@pytest.mark.parametrize("seed", [*range(5), *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(5, 200))])
 def test_random_model_agrees_with_onnxruntime(seed, target):
     generate(seed).check(target)
 

@@ -147,7 +147,7 @@ class Wat(Emitter):
             if not bits or (bits not in pool and CONSTANTS + 16 * len(pool) >= COUNTERS):
                 return f"(v128.const i32x4 {bits} {bits} {bits} {bits})"
             return f"(v128.load (i32.const {pool.setdefault(bits, CONSTANTS + 16 * len(pool))}))"
-        if isinstance(x, Load) and x.dtype != BOOL and not self.code.recall(x):
+        if isinstance(x, Load) and x.dtype != BOOL and 0 not in x.node.shape and not self.code.recall(x):
             text = f"(v128.load32_splat {self.address(x.node, offset_of(x))})"
         else:
             text = self.pack([self.value(x)], x.dtype)

@@ -89,7 +89,7 @@ def test_whole_powers_are_whole(target):
     pack.check(target, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("length", [5, 8, 3000])
+@pytest.mark.parametrize("length", [5, pytest.param(8, marks=pytest.mark.sweep), 3000])
 def test_softmax_of_extreme_rows(target, random, length):
     x = normal(random, 9, length)
     x[0] += 1e4
@@ -118,7 +118,7 @@ def test_attention_with_keys_masked_by_infinity(target, random):
     pack.check(target)
 
 
-@pytest.mark.parametrize("length", [7, 8], ids=["scalars", "vectors"])
+@pytest.mark.parametrize("length", [pytest.param(7, marks=pytest.mark.sweep), 8], ids=["scalars", "vectors"])
 def test_least_and_greatest_keep_nan(target, random, length):
     x, y = normal(random, 2, length + 2, length)
     x[range(length), range(length)], y[0, 1:3], x[-1, :2], y[-1, 1:3] = NAN, NAN, (INF, -INF), (INF, -INF)
@@ -154,7 +154,9 @@ def test_an_infinity_stays_in_its_own_row_of_a_product(target, random):
     pack.check(target, atol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint32])
+@pytest.mark.parametrize(
+    "dtype", [np.int64, *(pytest.param(t, marks=pytest.mark.sweep) for t in (np.int32, np.uint32))]
+)
 def test_integers_past_two_to_the_24(target, random, dtype):
     """Neighbours that are one float32."""
     base = 2**31 + 2**26 if dtype == np.uint32 else 2**26
