@@ -175,13 +175,18 @@ def slice_axis(x: Value, axis: int, start: Index, stop: Index, step: int = 1) ->
     if step == 0:
         raise ModelError("the step of a slice is 0")
     extent = x.shape[axis]
-    start, stop = (bound + extent if bound < 0 else bound for bound in (start, stop))
+    start, stop = counted_from_front(start, extent), counted_from_front(stop, extent)
     last = extent if step > 0 else extent - 1
     start = ix.minimum(ix.maximum(start, 0), last)
     stop = ix.minimum(ix.maximum(stop, 0 if step > 0 else -1), last)
     stride = min(abs(step), max(ix.high(extent), 1))  # a huge step must not reach a kernel
     length = ix.maximum(ix.ceil_div(stop - start if step > 0 else start - stop, stride), 0)
     return x if step == 1 and length == extent else take_range(x, axis, start, length, stride if step > 0 else -stride)
+
+
+def counted_from_front(bound: Index, extent: Index) -> Index:
+    """A bound that counts from the end if it is negative, which may differ from run to run."""
+    return bound + extent * ix.minimum(ix.maximum(-bound, 0), 1)
 
 
 def split(x: Value, axis: int, lengths: Sequence[Index]) -> list[Value]:

@@ -74,7 +74,7 @@ def interpret(model, arrays):
     while True:
         try:
             samples = {name: array.shape for name, array in inputs.items() if name not in fix}
-            graph = import_model(model, Interface(fix=fix, samples=samples))
+            graph = import_model(model, Interface(fix=fix, samples=samples, sizes_from_inputs=False))
             break
         except UnsupportedError as error:
             wanted = input_to_fix(error)

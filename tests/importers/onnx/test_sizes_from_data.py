@@ -83,6 +83,89 @@ CASES = {
         [dict(zip(["corners", "scores"], detections(1, 2, 40).values()), most=[most]) for most in (3, 0, 17, 99)],
         overlap=np.float32([0.6]),
     ),
+    "Range": case(
+        """(int64 a, int64 b, int64 d, float f, float g) => (int64[?] y, int64[?] up, float[?] z) {
+            y = Range(a, b, d)
+            up = Range(zero, b, one)
+            z = Range(half, f, g)
+        }""",
+        [
+            {"a": a, "b": b, "d": d, "f": np.float32(f), "g": np.float32(g)}
+            for a, b, d, f, g in [(1, 10, 3, 21.5, 3), (7, -4, -2, -2, -0.75), (5, 5, 1, 0, 1), (0, 1, 9, 0.6, 7)]
+        ],
+        zero=0,
+        one=1,
+        half=np.float32(0.5),
+    ),
+    "Slice and TopK": case(
+        """(float[N, 20] x, int64[1] a, int64[1] b, int64[1] k)
+                => (float[?, ?] y, float[?, ?] back, float[?, ?] tail, float[?, ?] window, float[?, ?] v, int64[?, ?] i) {
+            y = Slice(x, a, b, one, three)
+            minus = Neg(three)
+            back = Slice(x, a, b, one, minus)
+            tail = Slice(x, a, end)
+            stop = Add(a, three)
+            window = Slice(x, a, stop, one)
+            v, i = TopK(x, k)
+        }""",
+        [
+            {"x": X[:n], "a": [a], "b": [b], "k": [k]}
+            for n, a, b, k in [(6, 2, 17, 3), (3, -2, 1, 20), (6, 18, -99, 0), (1, -99, 99, 1), (6, 99, 0, 7)]
+        ],
+        {"dims": {"N": (1, 6)}},
+        one=[1],
+        three=[3],
+        end=HUGE,
+    ),
+    "ConstantOfShape, Expand, Tile and OneHot": case(
+        """(float[N, 1] x, int64[2] s, int64[2] r, int64[3] hot)
+                => (float[?, ?] zeros, float[?, ?] y, float[?, ?] z, float[3, ?] one_hot) {
+            zeros = ConstantOfShape(s)
+            y = Expand(x, s)
+            z = Tile(x, r)
+            depth = ReduceSum <keepdims = 0> (s)
+            one_hot = OneHot(hot, depth, values)
+        }""",
+        [
+            {"x": X[:n, :1], "s": s, "r": r, "hot": [0, -1, 4]}
+            for n, s, r in [(3, [3, 4], [2, 3]), (3, [1, 2], [0, 1]), (1, [5, 0], [1, 1])]
+        ],
+        {"dims": {"N": (1, 6)}, "bounds": {"z": 4}},
+        values=np.float32([-1, 2]),
+    ),
+    "Pad": case(
+        """(float[6, 20] x, int64[2] p) => (float[6, ?] y, float[?, 20] z) {
+            y = Pad(x, p, fill, one)
+            z = Pad <mode = "reflect"> (x, p, "", zero)
+        }""",
+        [{"x": X, "p": p} for p in ([2, 3], [0, 0], [-2, 1], [1, -3])],
+        fill=np.float32(7),
+        zero=[0],
+        one=[1],
+    ),
+    "Reshape and Split": case(
+        """(float[6, 20] x, int64[3] s, int64[1] n, int64[3] parts)
+                => (float[?, ?, ?] y, float[?, ?] z, float[6, ?] a, float[6, ?] b, float[6, ?] c) {
+            y = Reshape(x, s)
+            rows = Concat <axis = 0> (n, rest)
+            z = Reshape(x, rows)
+            a, b, c = Split <axis = 1> (x, parts)
+        }""",
+        [
+            {"x": X, "s": s, "n": [n], "parts": parts}
+            for s, n, parts in [([2, 3, 20], 4, [5, 6, 9]), ([0, -1, 4], 0, [0, 20, 0]), ([1, 1, -1], 120, [1, 0, 19])]
+        ],
+        rest=[-1],
+    ),
+    "Resize": case(
+        """(float[1, 1, 6, 20] x, int64[2] s) => (float[1, 1, ?, ?] y, float[1, 1, ?, ?] z) {
+            sizes = Concat <axis = 0> (ones, s)
+            y = Resize <mode = "linear"> (x, "", "", sizes)
+            z = Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"> (x, "", "", sizes)
+        }""",
+        [{"x": X[None, None], "s": s} for s in ([12, 7], [6, 20], [1, 33])],
+        ones=[1, 1],
+    ),
 }
 
 

@@ -9,6 +9,7 @@ from gpuconv.ir.builder import Value
 from gpuconv.ir.index import Index
 from gpuconv.ir.shape import describe
 from gpuconv.nn.movement import axis_index, move_axis, reshape
+from gpuconv.nn.sizes import Sizes
 
 T = TypeVar("T")
 Ints = Sequence[int]
@@ -26,6 +27,11 @@ def integer(given: Value, what: str) -> int:
 def size(given: Value, what: str) -> Index:
     """One number, which may be symbolic."""
     return scalar(given).indices(what)[0]
+
+
+def size_from_data(given: Value, what: str, provable: Index | None = None) -> Index:
+    """One number, which is read from the device if the data decides it."""
+    return Sizes(scalar(given), what).read(provable)[0]
 
 
 def scalar(x: Value) -> Value:

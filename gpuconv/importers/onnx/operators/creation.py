@@ -5,13 +5,14 @@ import math
 import numpy as np
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.onnx.operators.arguments import integer, scalar, size
+from gpuconv.importers.onnx.operators.arguments import scalar
 from gpuconv.importers.onnx.reader import element_type
 from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import index as ix
 from gpuconv.ir.builder import Value
 from gpuconv.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
-from gpuconv.ir.expr import index_value, within
+from gpuconv.ir.expr import as_index, const, index_value, within
+from gpuconv.nn import sizes
 from gpuconv.nn.movement import reshape
 
 
@@ -36,7 +37,7 @@ def constant(
 @op("ConstantOfShape")
 def constant_of_shape(shape: Value, *, value: np.ndarray | None = None) -> Value:
     fill = np.zeros(1, FLOAT32) if value is None else value
-    return shape.builder.full(shape.indices("the shape"), fill.item(), fill.dtype)
+    return sizes.full(shape, const(fill.item(), fill.dtype))
 
 
 @op("Shape")
@@ -60,12 +61,15 @@ def range_(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> 
     """`stash_type` is the type in which float16 is computed, and devices have only float32."""
     builder, dtype = start.builder, start.dtype
     bounds = [scalar(bound) for bound in (start, limit, delta)]
-    known = [float(bound.array("the range")) for bound in bounds if bound.is_constant]
-    # Whole numbers may be symbolic, but fractions may not.
-    if is_float(dtype) and (len(known) == 3 or not all(number.is_integer() for number in known)):
-        first, last, step = (float(bound.array("a range of fractions")) for bound in bounds)
+    if is_float(dtype) and all(bound.is_constant for bound in bounds):
+        first, last, step = (float(bound.array("the range")) for bound in bounds)
         count = max(math.ceil((last - first) / step), 0)
         return builder.map([count], lambda i: index_value(i, FLOAT64) * step + first).cast(dtype)
-    begin, end, stride = size(start, "the start"), size(limit, "the limit"), integer(delta, "the step")
+    begin, end, stride = (
+        as_index(const(bound.array("the range"), dtype) if bound.is_constant else bound.elements("the range")[0])
+        for bound in bounds
+    )
+    if begin is None or end is None or not isinstance(stride, int):
+        return sizes.arange(*bounds)
     length = ix.maximum(ix.ceil_div(end - begin if stride > 0 else begin - end, abs(stride)), 0)
     return builder.map([length], lambda i: index_value(begin + i * stride, dtype))

@@ -1,7 +1,7 @@
 """Operators whose indices come from data: gathers, scatters, sorting and running totals."""
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.onnx.operators.arguments import integer, option, size
+from gpuconv.importers.onnx.operators.arguments import integer, option, size_from_data
 from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
@@ -71,7 +71,7 @@ def tensor_scatter(
 
 @op("OneHot")
 def one_hot(indices: Value, depth: Value, values: Value, *, node: Context, axis: int = -1) -> Value:
-    axis, count, hot = axis_index(axis, indices.rank + 1), size(depth, "the depth"), indices.cast(INT64)
+    axis, count, hot = axis_index(axis, indices.rank + 1), size_from_data(depth, "the depth"), indices.cast(INT64)
     if values.shape != (2,):
         raise ModelError(f"the values must be [off, on], not a tensor of shape {describe(values.shape)}")
     if node.opset >= 11:
@@ -90,7 +90,7 @@ def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis
 @op("TopK", since=10)
 def top_k(x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Value, Value]:
     """Without `sorted` any order will do, so the result is always sorted."""
-    return sort.top_k(x, size(k, "k"), axis, bool(largest))
+    return sort.top_k(x, size_from_data(k, "k", x.shape[axis_index(axis, x.rank)]), axis, bool(largest))
 
 
 @op("TopK")

@@ -12,14 +12,13 @@ from gpuconv.ir.builder import Value
 from gpuconv.ir.dtypes import INT64, Scalar
 from gpuconv.ir.expr import Expr, const, index_value
 from gpuconv.ir.index import Index
-from gpuconv.nn import movement
+from gpuconv.nn import movement, sizes
 from gpuconv.nn.movement import axis_index
 
 
 @op("Reshape", since=5)
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    sizes = shape.indices("the shape")
-    return movement.reshape(x, [x.shape[n] if size == 0 and not allowzero else size for n, size in enumerate(sizes)])
+    return sizes.reshape(x, shape, zero_copies=not allowzero)
 
 
 @op("Flatten")
@@ -57,12 +56,12 @@ def transpose(x: Value, *, perm: Ints | None = None) -> Value:
 
 @op("Expand")
 def expand(x: Value, shape: Value) -> Value:
-    return movement.broadcast_to(x, shape.indices("the shape"))
+    return sizes.broadcast_to(x, shape)
 
 
 @op("Tile", since=6)
 def tile(x: Value, repeats: Value) -> Value:
-    return movement.tile(x, repeats.indices("the repeats"))
+    return sizes.tile(x, repeats)
 
 
 @op("Concat")
@@ -75,7 +74,7 @@ def split(
     x: Value, lengths: Value | None = None, *, node: Context, axis: int = 0, num_outputs: int | None = None
 ) -> list[Value]:
     if lengths is not None and lengths.shape != (0,):
-        return movement.split(x, axis, lengths.indices("the lengths"))
+        return sizes.split(x, axis, lengths)
     extent, count = x.shape[axis_index(axis, x.rank)], num_outputs or node.outputs
     if num_outputs is None:
         return movement.split(x, axis, [extent // count] * count)
@@ -91,11 +90,11 @@ def split_by_attribute(x: Value, *, node: Context, axis: int = 0, split: Ints = 
 
 @op("Slice", since=10)
 def slice_(x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None) -> Value:
-    first, last = starts.indices("the starts"), ends.indices("the ends")
+    first, last = sizes.Sizes(starts, "the starts").entries, sizes.Sizes(ends, "the ends").entries
     chosen = range(len(first)) if axes is None else integers(axes, "the axes")
     strides = [1] * len(first) if steps is None else integers(steps, "the steps")
     for bounds in zip(chosen, first, last, strides, strict=True):
-        x = movement.slice_axis(x, *bounds)
+        x = sizes.slice_axis(x, *bounds)
     return x
 
 
@@ -112,19 +111,26 @@ def pad(
 ) -> Value:
     chosen = range(x.rank) if axes is None else integers(axes, "the axes")
     fill = 0 if value is None or value.shape == (0,) else scalar(value)
-    return _pad(x, pads.indices("the pads"), chosen, mode, fill)
+    given = sizes.Sizes(pads, "the padding")
+    crop = -max(map(ix.high, x.shape), default=0)
+    widths = _widths(x, [sizes.read(x.builder, entry, given.what, least=crop) for entry in given.entries], chosen)
+    given.plan([size + sum(width) for size, width in zip(x.shape, widths)], x)
+    return _pad(x, widths, mode, fill)
 
 
 @op("Pad", since=2)
 def pad_by_attributes(x: Value, *, pads: Ints, mode: str = "constant", value: float = 0.0) -> Value:
-    return _pad(x, pads, range(x.rank), mode, value)
+    return _pad(x, _widths(x, pads, range(x.rank)), mode, value)
 
 
-def _pad(x: Value, pads: Sequence[Index], axes: Ints, mode: str, fill: Scalar | Value) -> Value:
+def _widths(x: Value, pads: Sequence[Index], axes: Ints) -> list[tuple[Index, Index]]:
     if len(pads) != 2 * len(axes):
         raise ModelError(f"{len(pads)} pads do not fit {len(axes)} axes")
     given = {axis_index(axis, x.rank): (pads[n], pads[n + len(axes)]) for n, axis in enumerate(axes)}
-    widths = [given.get(axis, (0, 0)) for axis in range(x.rank)]
+    return [given.get(axis, (0, 0)) for axis in range(x.rank)]
+
+
+def _pad(x: Value, widths: Sequence[tuple[Index, Index]], mode: str, fill: Scalar | Value) -> Value:
     if option("mode", mode, ["constant", "reflect", "edge", "wrap"]) == "constant":
         return movement.pad(x, widths, fill)
     return movement.extend(x, widths, mode)

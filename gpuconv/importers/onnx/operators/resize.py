@@ -18,6 +18,7 @@ from gpuconv.nn import resize as nn
 from gpuconv.nn.arithmetic import widen
 from gpuconv.nn.movement import axis_index
 from gpuconv.nn.resize import Ratio, Sampling
+from gpuconv.nn.sizes import Sizes
 
 _TRANSFORMS = [
     "half_pixel",
@@ -51,7 +52,13 @@ def resize(
     chosen = [axis_index(axis, x.rank) for axis in axes or range(x.rank)]
     extents = [x.shape[axis] for axis in chosen]
     if sizes is not None and sizes.shape != (0,):
-        targets = _from_sizes(extents, sizes.indices("the sizes"), keep_aspect_ratio_policy)
+        if antialias or keep_aspect_ratio_policy != "stretch":
+            wanted = sizes.indices("the sizes")
+        else:
+            given = Sizes(sizes, "the size")
+            wanted = given.read()
+            given.plan([*wanted, *(size for axis, size in enumerate(x.shape) if axis not in chosen)], x)
+        targets = _from_sizes(extents, wanted, keep_aspect_ratio_policy)
     elif scales is not None:
         targets = [_from_scale(*pair) for pair in zip(extents, scales.array("the scales").tolist(), strict=True)]
     else:
