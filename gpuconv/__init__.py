@@ -10,6 +10,7 @@ from gpuconv.errors import (
     InputError,
     LimitError,
     ModelError,
+    OutOfMemoryError,
     UnsupportedError,
     UsageError,
 )
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from gpuconv.api import convert
     from gpuconv.bundle import Bundle, load
     from gpuconv.runtime.adapters import Adapter, adapters
+    from gpuconv.runtime.device import Device, Future, Kernel, Tensor
     from gpuconv.runtime.session import Session
 
 __version__ = "0.1.0"
@@ -25,12 +27,17 @@ __all__ = [
     "Adapter",
     "Bundle",
     "BundleError",
+    "Device",
     "DeviceError",
     "Error",
+    "Future",
     "InputError",
+    "Kernel",
     "LimitError",
     "ModelError",
+    "OutOfMemoryError",
     "Session",
+    "Tensor",
     "UnsupportedError",
     "UsageError",
     "adapters",
@@ -46,6 +53,7 @@ _HOMES = {
     "Adapter": "runtime.adapters",
     "adapters": "runtime.adapters",
     "Session": "runtime.session",
+    **dict.fromkeys(["Device", "Future", "Kernel", "Tensor"], "runtime.device"),
 }
 
 

@@ -40,6 +40,10 @@ class DeviceError(Error):
     exit_status = 3
 
 
+class OutOfMemoryError(DeviceError):
+    """The device's memory, or its budget, is spent."""
+
+
 def choices(name: str, known: Iterable[str], most: int = 8) -> str:
     """Say what could have been typed instead of `name`."""
     known = list(known)

@@ -29,7 +29,7 @@ def rearranged(weights: Operand, lay: Callable[[Operand], Operand]) -> Operand:
         if max_elements(shape) > 8 * max_elements(part.loads[0].node.shape):
             continue
         table = Operand(weights.shape, part)
-        data = evaluate(Map.of(Operand.trace(shape, lambda *i, t=table, g=grains: t.at([*map(_times, i, g)]))))  # type: ignore[misc]
+        data = evaluate(Map.of(Operand.trace(shape, lambda *i, t=table, g=grains: t.at([*map(_times, i, g)]))))
         least = int(data.min()) if part.dtype == INT32 else 0
         small = part.dtype == INT32 and int(data.max()) - least < 256
         if small and tuple(shape[1:]) == weights.shape[1:]:

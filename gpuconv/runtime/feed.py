@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuconv.bundle.manifest import Manifest, Tensor, spell
 from gpuconv.errors import InputError, choices
+from gpuconv.runtime.device import Tensor as DeviceTensor
 
 
 def check_inputs(manifest: Manifest, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], dict[str, int]]:
@@ -31,8 +32,10 @@ def describe(tensor: Tensor) -> str:
     return f"[{', '.join(map(spell, tensor.shape))}]"
 
 
-def _as_array(tensor: Tensor, value: Any) -> np.ndarray:
+def _as_array(tensor: Tensor, value: Any) -> Any:
     """Any width of the right kind will do, such as float64 for float32, if the values fit."""
+    if isinstance(value, DeviceTensor):
+        return _as_tensor(tensor, value)
     try:
         array = np.asarray(value)
     except (ValueError, TypeError):
@@ -63,6 +66,14 @@ def _as_array(tensor: Tensor, value: Any) -> np.ndarray:
         except FloatingPointError:
             raise InputError(f"input {tensor.name!r} holds a value too large for {narrowest}") from None
     return array
+
+
+def _as_tensor(tensor: Tensor, value: DeviceTensor) -> DeviceTensor:
+    """Its values cannot be checked, so its type must be one whose values all fit."""
+    able = {tensor.dtype, *([tensor.storage] if tensor.dtype.endswith("64") else [])}
+    if value.dtype.name not in (able | {"float32", "float16"} if tensor.storage == "float32" else able):
+        raise InputError(f"input {tensor.name!r} is a tensor of {value.dtype}, but the model takes {tensor.dtype}")
+    return value
 
 
 def _packed(tensor: Tensor, picture: np.ndarray) -> np.ndarray:

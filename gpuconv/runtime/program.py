@@ -1,14 +1,13 @@
 """What every target's runtime does alike: sizes, guards, and moving inputs and outputs piece by piece."""
 
 import dataclasses
-import os
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,9 @@ from gpuconv.bundle import Bundle
 from gpuconv.bundle.manifest import Manifest, Piece, Plan, Pool, evaluate
 from gpuconv.errors import InputError
 from gpuconv.runtime.control import Leg, Replay
+from gpuconv.runtime.copying import copy_arrays
 
 _SIZES_KEPT = 64
-_COPY_PART_BYTES = 1 << 21
-_COPY_THREADS = min(os.cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,15 @@ class Sized:
     steps: range
     grids: list[list[int]]
     commands: Any = None  # whatever the target prepares
+
+    @cached_property
+    def sent(self) -> int:
+        """The bytes of the inputs."""
+        return sum(4 * math.prod(box.shape) for boxes in self.inputs for box in boxes)
+
+    @cached_property
+    def received(self) -> int:
+        return sum(4 * math.prod(box.shape) for boxes in self.outputs for box in boxes)
 
 
 class Program(ABC):
@@ -193,7 +200,7 @@ class Program(ABC):
     def _write_inputs(self, arrays: Sequence[np.ndarray], sized: Sized) -> None:
         for tensor, boxes, array in zip(self.manifest.inputs, sized.inputs, arrays):
             for box in boxes:
-                copy_array(self._array(box.view, tensor.storage, box.shape, upload=True), array[box.where])
+                copy_arrays([(self._array(box.view, tensor.storage, box.shape, upload=True), array[box.where])])
         if self.plan.io.sizes is not None:
             self._array(self.plan.io.sizes, "uint32", (len(sized.sizes),), upload=True)[:] = [*sized.sizes.values()]
 
@@ -203,7 +210,7 @@ class Program(ABC):
             array = outputs[tensor.name] = np.empty(shape, tensor.dtype)
             for box in boxes:
                 with np.errstate(over="ignore"):
-                    copy_array(array[box.where], self._array(box.view, tensor.storage, box.shape, upload=False))
+                    copy_arrays([(array[box.where], self._array(box.view, tensor.storage, box.shape, upload=False))])
         return outputs
 
 
@@ -212,21 +219,6 @@ def check_guards(manifest: Manifest, plan: Plan, sizes: Mapping[str, int]) -> No
         if evaluate(guard.zero, sizes):
             given = ", ".join(f"{s.name}={sizes[s.name]}" for s in manifest.symbols if not s.inner)
             raise InputError(f"the model cannot run with {given}: {guard.message}")
-
-
-def copy_array(destination: np.ndarray, source: np.ndarray) -> None:
-    """One core fills mapped memory at a fraction of the bus's speed, so several share a large copy."""
-    parts = min(destination.nbytes // _COPY_PART_BYTES, _COPY_THREADS)
-    if parts < 2 or not source.flags.c_contiguous or not destination.flags.c_contiguous:
-        np.copyto(destination, source, casting="unsafe")
-        return
-    pieces = (np.array_split(array.reshape(-1), parts) for array in (destination, source))
-    list(_copiers().map(partial(np.copyto, casting="unsafe"), *pieces))
-
-
-@cache
-def _copiers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_COPY_THREADS, "gpuconv-copy")
 
 
 def weights_of(pool: Pool, bundle: Bundle) -> np.ndarray:

@@ -33,7 +33,8 @@ def blocked():
 FILES = {
     "QDQ product": (
         parse(
-            f"(float[7, {K}] x) => (float[7, {N}] y) {{ v = DequantizeLinear <axis = 0> (w, s, z)  y = Gemm <transB = 1> (x, v) }}",
+            f"""(float[7, {K}] x) => (float[7, {N}] y) {{
+                v = DequantizeLinear <axis = 0> (w, s, z)  y = Gemm <transB = 1> (x, v) }}""",
             w=codes(np.int8, N, K),
             s=scales(N),
             z=codes(np.int8, N),
@@ -43,7 +44,8 @@ FILES = {
     ),
     "QDQ convolution": (
         parse(
-            f"(float[1, 6, 9, 9] x) => (float[1, {N}, 9, 9] y) {{ v = DequantizeLinear(w, s, z)  y = Conv <pads = [2, 2, 2, 2]> (x, v) }}",
+            f"""(float[1, 6, 9, 9] x) => (float[1, {N}, 9, 9] y) {{
+                v = DequantizeLinear(w, s, z)  y = Conv <pads = [2, 2, 2, 2]> (x, v) }}""",
             w=codes(np.uint8, N, 6, 5, 5),
             s=np.float32(0.02),
             z=np.uint8(131),
@@ -53,7 +55,8 @@ FILES = {
     ),
     "dynamic int8": (
         parse(
-            f"(float[5, {K}] x) => (int32[5, {N}] y) {{ q, s, z = DynamicQuantizeLinear(x)  y = MatMulInteger(q, w, z) }}",
+            f"""(float[5, {K}] x) => (int32[5, {N}] y) {{
+                q, s, z = DynamicQuantizeLinear(x)  y = MatMulInteger(q, w, z) }}""",
             w=codes(np.int8, K, N) // 2,  # onnxruntime's AVX2 kernel saturates beyond this
         ),
         (5, K),
@@ -61,7 +64,8 @@ FILES = {
     ),
     "a quantised table": (
         parse(
-            f"(float[4, {K}] x) => (float[4, {N}] y) {{ i = ArgMax <axis = 1, keepdims = 0> (x)  q = Gather(w, i)  y = DequantizeLinear(q, s) }}",
+            f"""(float[4, {K}] x) => (float[4, {N}] y) {{
+                i = ArgMax <axis = 1, keepdims = 0> (x)  q = Gather(w, i)  y = DequantizeLinear(q, s) }}""",
             w=codes(np.int8, K, N),
             s=np.float32(0.5),
         ),

@@ -49,7 +49,7 @@ def test_a_steady_run_creates_nothing_and_submits_once(monkeypatch):
 def test_the_public_wgpu_path_gives_the_same(monkeypatch):
     monkeypatch.setenv("GPUCONV_PORTABLE", "1")
     with gpuconv.Session(convert()) as session:
-        assert type(session.program.link).__name__ == "Link"
+        assert type(session.program.link).__module__.endswith(".link")
         assert [session.run(feed(n))["y"].tolist() for n in (8, 12)] == [[[1, 7]], [[1, 11]]]
 
 

@@ -8,11 +8,12 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from gpuconv.errors import DeviceError
+from gpuconv.errors import DeviceError, OutOfMemoryError
 from gpuconv.runtime.adapters import Adapter
+from gpuconv.runtime.webgpu import link
 
-_BINDING_TYPES = {"read": "read-only-storage", "write": "storage", "uniform": "uniform"}
-_WANTED_FEATURES = frozenset(["timestamp-query"])
+BINDING_TYPES = {"read": "read-only-storage", "write": "storage", "uniform": "uniform"}
+_WANTED_FEATURES = frozenset(["timestamp-query", "shader-f16", "subgroup"])  # the last two are for users' kernels
 
 
 def native() -> ModuleType | None:
@@ -26,6 +27,11 @@ def native() -> ModuleType | None:
     return native
 
 
+def driver() -> ModuleType:
+    """The module that has `Link`, `Mapped` and `submit`."""
+    return native() or link
+
+
 @contextmanager
 def device_errors(doing: str) -> Iterator[None]:
     import wgpu
@@ -34,7 +40,7 @@ def device_errors(doing: str) -> Iterator[None]:
         yield
     except (wgpu.GPUError, wgpu.GPUPipelineError, RuntimeError) as error:
         if isinstance(error, wgpu.GPUOutOfMemoryError) or "not enough memory" in str(error).lower():
-            raise DeviceError(
+            raise OutOfMemoryError(
                 f"the device ran out of memory while {doing}; use smaller shapes or --favor memory"
             ) from None
         raise DeviceError(f"the device failed while {doing}: {str(error).strip()}") from None
@@ -55,7 +61,7 @@ class Gpu:
         key = tuple(bindings)
         if key not in self._layouts:
             entries = [
-                {"binding": n, "visibility": "COMPUTE", "buffer": {"type": _BINDING_TYPES[use]}}
+                {"binding": n, "visibility": "COMPUTE", "buffer": {"type": BINDING_TYPES[use]}}
                 for n, use in enumerate(key)
             ]
             group = self.device.create_bind_group_layout(entries=entries)

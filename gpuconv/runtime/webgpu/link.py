@@ -1,13 +1,20 @@
-"""One trip to the device and back, through wgpu's public API. `native.py` does the same, faster."""
+"""Commands and mapped memory, through wgpu's public API. `native.py` does the same, faster."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuconv.errors import DeviceError
+
+LOST = "the device was lost; open a new session or device"
+
 
 class Copy(NamedTuple):
+    """With no source, it writes zeros."""
+
     source: Any
     source_offset: int
     destination: Any
@@ -20,6 +27,8 @@ class Dispatch(NamedTuple):
     bind_group: Any
     x: int
     y: int
+    z: int = 1
+    groups: Sequence[tuple[Any, list[int]]] = ()  # in place of `bind_group`: several, with their dynamic offsets
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +40,60 @@ class Commands:
     downloads: list[Copy]
 
 
+class Mapped:
+    """A buffer that the host fills or reads. Unless it is for reading, it begins mapped."""
+
+    def __init__(self, device: Any, size: int, usage: str) -> None:
+        self.reads = "MAP_READ" in usage
+        self.buffer = device.create_buffer(size=size, usage=usage, mapped_at_creation=not self.reads)
+        self._mapping: Any = None
+        self._bytes: np.ndarray | None = None
+
+    def map(self) -> None:
+        """Ask for the memory, which comes once the commands that were submitted have done with it."""
+        self._mapping = self.buffer.map_async("READ_NOSYNC" if self.reads else "WRITE")
+
+    def ready(self) -> bool:
+        return self._mapping is None
+
+    def memory(self) -> np.ndarray:
+        """Waits for the mapping. The bytes are valid until `unmap`."""
+        if self._mapping is not None:
+            try:
+                self._mapping.sync_wait()
+            except RuntimeError:
+                raise DeviceError(LOST) from None
+            self._mapping = None
+        if self._bytes is None:
+            self._bytes = np.frombuffer(
+                self.buffer.read_mapped() if self.reads else bytearray(self.buffer.size), np.uint8
+            )
+        return self._bytes
+
+    def unmap(self) -> None:
+        if not self.reads:
+            self.buffer.write_mapped(self.memory())
+        self._bytes = None
+        self.buffer.unmap()
+
+    def close(self) -> None:
+        if not self.ready():
+            with suppress(DeviceError):
+                self.memory()
+        self.buffer.destroy()
+
+
+def submit(device: Any, batch: Sequence[Commands]) -> None:
+    encoder = device.create_command_encoder()
+    for commands in batch:
+        encode_copies(encoder, commands.uploads)
+        encode_pass(encoder, commands.dispatches)
+        encode_copies(encoder, commands.downloads)
+    device.queue.submit([encoder.finish()])
+
+
 class Link:
-    """Owns the staging buffers. Between runs, those for uploads are mapped and ready to fill."""
+    """One trip to the device and back. It owns the staging buffers. Between runs, those for uploads are mapped and ready to fill."""
 
     def __init__(self, device: Any, uploads: Sequence[Any], downloads: Sequence[Any]) -> None:
         self.device, self.uploads, self.downloads = device, list(uploads), list(downloads)
@@ -52,11 +113,7 @@ class Link:
         for buffer, data in zip(self.uploads, self._written):
             buffer.write_mapped(data)
             buffer.unmap()
-        encoder = self.device.create_command_encoder()
-        encode_copies(encoder, commands.uploads)
-        encode_pass(encoder, commands.dispatches)
-        encode_copies(encoder, commands.downloads)
-        self.device.queue.submit([encoder.finish()])
+        submit(self.device, [commands])
         self._read = []
         for buffer in self.downloads:
             buffer.map_sync("READ_NOSYNC")
@@ -72,13 +129,19 @@ class Link:
 
 def encode_copies(encoder: Any, copies: Sequence[Copy]) -> None:
     for copy in copies:
-        encoder.copy_buffer_to_buffer(*copy)
+        if copy.source is None:
+            encoder.clear_buffer(copy.destination, copy.destination_offset, copy.size)
+        else:
+            encoder.copy_buffer_to_buffer(*copy)
 
 
 def encode_pass(encoder: Any, dispatches: Sequence[Dispatch], timestamps: dict[str, Any] | None = None) -> None:
     compute = encoder.begin_compute_pass(timestamp_writes=timestamps)
     for dispatch in dispatches:
         compute.set_pipeline(dispatch.pipeline)
-        compute.set_bind_group(0, dispatch.bind_group)
-        compute.dispatch_workgroups(dispatch.x, dispatch.y)
+        for number, (group, offsets) in enumerate(
+            [(dispatch.bind_group, [])] if dispatch.bind_group else dispatch.groups
+        ):
+            compute.set_bind_group(number, group, offsets)
+        compute.dispatch_workgroups(dispatch.x, dispatch.y, dispatch.z)
     compute.end()

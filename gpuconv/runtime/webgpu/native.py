@@ -3,6 +3,7 @@
 Everything here has a public counterpart, and importing this module fails if the private names have moved.
 """
 
+import itertools
 import re
 import time
 from collections.abc import Sequence
@@ -14,7 +15,8 @@ from wgpu.backends.wgpu_native._api import GPUShaderModule, libf
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from gpuconv.errors import DeviceError
-from gpuconv.runtime.webgpu.link import Commands, Copy, Link
+from gpuconv.runtime.webgpu import link
+from gpuconv.runtime.webgpu.link import LOST, Commands, Copy, Dispatch
 
 if wgpu.version_info[:2] != (0, 33):
     raise ImportError(f"the C API of wgpu {wgpu.__version__} is not the one that this module was written for")
@@ -62,7 +64,61 @@ def unchecked_shader_module(device: Any, code: str) -> Any:
     return GPUShaderModule("", libf.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, 0), device)
 
 
-class NativeLink(Link):
+def _note_status(status: int, _message: Any, key: Any, _unused: Any) -> None:
+    _statuses[int(ffi.cast("uintptr_t", key))] = status
+
+
+_statuses: dict[int, int] = {}  # of the mappings that have ended, by their keys
+_keys = itertools.count(1)
+_on_mapped = ffi.callback("WGPUBufferMapCallback", _note_status)
+
+
+class Mapped(link.Mapped):
+    """The memory itself, with no copy. Waiting does not block the device, so other threads go on submitting."""
+
+    def __init__(self, device: Any, size: int, usage: str) -> None:
+        super().__init__(device, size, usage)
+        self._device, self._info = device, ffi.new("WGPUBufferMapCallbackInfo *")
+        self._info.mode, self._info.callback = lib.WGPUCallbackMode_AllowProcessEvents, _on_mapped
+
+    def map(self) -> None:
+        self._mapping = next(_keys)
+        self._info.userdata1 = ffi.cast("void *", self._mapping)
+        mode = lib.WGPUMapMode_Read if self.reads else lib.WGPUMapMode_Write
+        lib.wgpuBufferMapAsync(self.buffer._internal, mode, 0, self.buffer.size, self._info[0])
+
+    def ready(self) -> bool:
+        if self._mapping is not None and self._mapping not in _statuses:
+            lib.wgpuDevicePoll(self._device._internal, False, NULL)
+        return self._mapping is None or self._mapping in _statuses
+
+    def memory(self) -> np.ndarray:
+        start = time.perf_counter()
+        while not self.ready():
+            if (waited := time.perf_counter() - start) > _SPIN_SECONDS / 10:
+                time.sleep(min(waited / 50, _SPIN_SECONDS))
+        if self._mapping is not None:
+            if _statuses[self._mapping] != lib.WGPUMapAsyncStatus_Success:
+                raise DeviceError(LOST)
+            del _statuses[self._mapping]
+            self._mapping = None
+        if self._bytes is None:
+            get_range = lib.wgpuBufferGetConstMappedRange if self.reads else lib.wgpuBufferGetMappedRange
+            self._bytes = _memory(get_range, self.buffer)
+        return self._bytes
+
+    def unmap(self) -> None:
+        self._bytes = None
+        lib.wgpuBufferUnmap(self.buffer._internal)
+
+
+def submit(device: Any, batch: Sequence[Commands]) -> None:
+    encoded = _encode(device, batch)
+    libf.wgpuQueueSubmit(device.queue._internal, 1, [encoded])
+    lib.wgpuCommandBufferRelease(encoded)
+
+
+class Link(link.Link):
     """Fills and reads mapped memory in place, and encodes the next run while the device works on this one."""
 
     def __init__(self, device: Any, uploads: Sequence[Any], downloads: Sequence[Any]) -> None:
@@ -108,7 +164,7 @@ class NativeLink(Link):
         while len(self._statuses) < self._pending:
             lib.wgpuDevicePoll(self.device._internal, time.perf_counter() > patience, NULL)
         if any(status != lib.WGPUMapAsyncStatus_Success for status in self._statuses):
-            raise DeviceError("the device was lost during a run; open a new session")
+            raise DeviceError(LOST)
         self._statuses.clear()
         self._pending = 0
 
@@ -117,25 +173,7 @@ class NativeLink(Link):
             (_, stale), self._ahead = self._ahead, None
             lib.wgpuCommandBufferRelease(stale)
         if commands:
-            self._ahead = commands, self._encode(commands)
-
-    def _encode(self, commands: Commands) -> Any:
-        encoder = lib.wgpuDeviceCreateCommandEncoder(self.device._internal, NULL)
-        _copy(encoder, commands.uploads)
-        compute = lib.wgpuCommandEncoderBeginComputePass(encoder, NULL)
-        set_pipeline, set_bind_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
-        dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
-        for pipeline, bind_group, x, y in commands.dispatches:
-            set_pipeline(compute, pipeline._internal)
-            set_bind_group(compute, 0, bind_group._internal, 0, NULL)
-            dispatch(compute, x, y, 1)
-        lib.wgpuComputePassEncoderEnd(compute)
-        lib.wgpuComputePassEncoderRelease(compute)
-        _copy(encoder, commands.downloads)
-        try:
-            return libf.wgpuCommandEncoderFinish(encoder, NULL)  # raises here what would abort the process at submit
-        finally:
-            lib.wgpuCommandEncoderRelease(encoder)
+            self._ahead = commands, _encode(self.device, [commands])
 
     def close(self) -> None:
         self._encode_ahead(None)
@@ -143,9 +181,43 @@ class NativeLink(Link):
         super().close()
 
 
+def _encode(device: Any, batch: Sequence[Commands]) -> Any:
+    encoder = lib.wgpuDeviceCreateCommandEncoder(device._internal, NULL)
+    for commands in batch:
+        _copy(encoder, commands.uploads)
+        if commands.dispatches:
+            _dispatch(encoder, commands.dispatches)
+        _copy(encoder, commands.downloads)
+    try:
+        return libf.wgpuCommandEncoderFinish(encoder, NULL)  # raises here what would abort the process at submit
+    finally:
+        lib.wgpuCommandEncoderRelease(encoder)
+
+
+def _dispatch(encoder: Any, dispatches: Sequence[Dispatch]) -> None:
+    compute = lib.wgpuCommandEncoderBeginComputePass(encoder, NULL)
+    set_pipeline, set_bind_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
+    dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
+    for pipeline, bind_group, x, y, z, groups in dispatches:
+        set_pipeline(compute, pipeline._internal)
+        if bind_group:
+            set_bind_group(compute, 0, bind_group._internal, 0, NULL)
+        else:
+            for number, (group, offsets) in enumerate(groups):
+                set_bind_group(compute, number, group._internal, len(offsets), offsets or NULL)
+        dispatch(compute, x, y, z)
+    lib.wgpuComputePassEncoderEnd(compute)
+    lib.wgpuComputePassEncoderRelease(compute)
+
+
 def _copy(encoder: Any, copies: Sequence[Copy]) -> None:
     for source, start, destination, offset, size in copies:
-        lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source._internal, start, destination._internal, offset, size)
+        if source is None:
+            lib.wgpuCommandEncoderClearBuffer(encoder, destination._internal, offset, size)
+        else:
+            lib.wgpuCommandEncoderCopyBufferToBuffer(
+                encoder, source._internal, start, destination._internal, offset, size
+            )
 
 
 def _memory(get_range: Any, buffer: Any) -> np.ndarray:

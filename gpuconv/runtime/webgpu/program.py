@@ -5,6 +5,7 @@ import math
 import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ import numpy as np
 from gpuconv.bundle import Bundle
 from gpuconv.bundle.manifest import Plan, Pool
 from gpuconv.progress import Progress
-from gpuconv.runtime.adapters import Adapter
+from gpuconv.runtime.device.pool import Pool as DevicePool
+from gpuconv.runtime.device.queue import Queue
 from gpuconv.runtime.program import Box, Program, Sized, weights_of
-from gpuconv.runtime.webgpu.device import device_errors, native, open_gpu
+from gpuconv.runtime.webgpu.device import device_errors, driver
 from gpuconv.runtime.webgpu.link import Commands, Copy, Dispatch, Link
 from gpuconv.runtime.webgpu.timing import has_timestamps, time_passes
 
@@ -29,9 +31,21 @@ _COPY_GAP = 1 << 14  # copying this many idle bytes is cheaper than another comm
 
 
 class WebGpuProgram(Program):
-    def __init__(self, bundle: Bundle, plan: Plan, adapter: Adapter, progress: Progress) -> None:
+    def __init__(self, bundle: Bundle, plan: Plan, queue: Queue, progress: Progress) -> None:
         super().__init__(bundle, plan)
-        self.gpu = open_gpu(adapter)
+        self.gpu, self._queue, self._last_queue = queue.gpu, queue, queue
+        self._buffers: list[Any] = []
+        self._links: list[Link] = []
+        self._release = weakref.finalize(self, _release, queue.pool, self._links, self._buffers)
+        self._release.atexit = False
+        try:
+            self._load(bundle, progress)
+        except BaseException:
+            self._release()
+            raise
+
+    def _load(self, bundle: Bundle, progress: Progress) -> None:
+        plan = self.plan
         self.timer = "timestamp queries" if has_timestamps(self.gpu.device) else self.timer
         numbers = list(dict.fromkeys(step.kernel for step in plan.steps))
         kernels = [(bundle.source(kernel), kernel.bindings) for kernel in (self.manifest.kernels[n] for n in numbers)]
@@ -44,18 +58,30 @@ class WebGpuProgram(Program):
                     progress("compiling kernels", len(self._pipelines), len(numbers))
             progress("uploading weights", 0, None)
             uploading.result()
-        self._release = weakref.finalize(self, _release, self.link, self._buffers)
-        self._release.atexit = False
 
     def _upload(self, bundle: Bundle) -> None:
         with self.timing("upload"), device_errors("allocating memory"):
-            self._buffers = [self._create_buffer(pool, bundle) for pool in self.plan.pools]
+            for pool in self.plan.pools:
+                with self._queue:
+                    self._buffers.append(self._queue.pool.fresh(pool.bytes, partial(self._create_buffer, pool, bundle)))
+                    self._queue.stats.uploaded_bytes += pool.bytes * (pool.blob is not None)
             self._bind_groups = [self._bind(step.kernel, step.views) for step in self.plan.steps]
             self._create_link()
             self.link.execute(Commands([], [], []))  # waits for the weights
 
     def close(self) -> None:
+        self.take_turn()
         self._release()
+
+    def take_turn(self, queue: Queue | None = None) -> None:
+        """Send the runs that wait in any other queue than this, since the next must come after them."""
+        if self._last_queue is not queue and self._last_queue.levels:
+            self._last_queue.flush()
+        self._last_queue = queue or self._last_queue
+
+    def address(self, view: int, offset: int = 0) -> tuple[Any, int]:
+        place = self.plan.views[view]
+        return self._buffers[place.pool], place.offset + offset
 
     def _create_buffer(self, pool: Pool, bundle: Bundle) -> Any:
         if pool.blob is not None:
@@ -83,8 +109,8 @@ class WebGpuProgram(Program):
         downloads = [device.create_buffer(size=pools[n].bytes, usage="MAP_READ|COPY_DST") for n in down]
         for buffer in uploads:
             buffer.map_sync("WRITE")
-        fast = native()
-        self.link: Link = (fast.NativeLink if fast else Link)(device, uploads, downloads)
+        self.link: Link = driver().Link(device, uploads, downloads)
+        self._links.append(self.link)
 
     def prepare(self, sized: Sized) -> Sized:
         link, buffers, sizes = self.link, self._buffers, self.plan.io.sizes
@@ -92,8 +118,8 @@ class WebGpuProgram(Program):
         down = self._ranges([*sized.outputs, sized.words])
         uploads = [Copy(link.uploads[self._staging[pool]], at, buffers[pool], at, size) for pool, at, size in up]
         dispatches = [
-            Dispatch(self._pipelines[self.plan.steps[step].kernel], self._bind_groups[step], *grid)
-            for step, grid in zip(sized.steps, sized.grids)
+            Dispatch(self._pipelines[self.plan.steps[step].kernel], self._bind_groups[step], x, y, math.prod(z))
+            for step, (x, y, *z) in zip(sized.steps, sized.grids)
         ]
         downloads = [Copy(buffers[pool], at, link.downloads[self._staging[pool]], at, size) for pool, at, size in down]
         return dataclasses.replace(sized, commands=Commands(uploads, dispatches, downloads))
@@ -110,8 +136,9 @@ class WebGpuProgram(Program):
         return ranges
 
     def fill(self, view: int, data: np.ndarray) -> None:
-        place = self.plan.views[view]
-        self.gpu.device.queue.write_buffer(self._buffers[place.pool], place.offset, data)
+        self.take_turn()
+        with device_errors("writing to the device"):
+            self.gpu.device.queue.write_buffer(*self.address(view), data)
 
     def host_memory(self, view: int, *, upload: bool) -> np.ndarray:
         place = self.plan.views[view]
@@ -123,8 +150,10 @@ class WebGpuProgram(Program):
         commands = sized.commands
         if not (upload and compute and download):
             commands = Commands(commands.uploads * upload, commands.dispatches * compute, commands.downloads * download)
+        self.take_turn()
         with device_errors("running the model"):
             self.link.execute(commands)
+        self._queue.count_trip(sized.sent * upload, sized.received * download)
 
     def clear_status(self) -> None:
         self.fill(self.plan.io.status or 0, np.zeros(4, np.uint8))
@@ -145,10 +174,9 @@ class WebGpuProgram(Program):
             return min(time_passes(self.gpu.device, [dispatches * repeats] * 3)) / repeats
 
 
-def _release(link: Link, buffers: list[Any]) -> None:
-    link.close()
+def _release(pool: DevicePool, links: list[Link], buffers: list[Any]) -> None:
+    for link in links:
+        link.close()
     for buffer in buffers:
+        pool.give_back(buffer, reusable=False)
         buffer.destroy()
-
-
-PROGRAM = WebGpuProgram

@@ -1,0 +1,135 @@
+"""Tensors, the pool, and transfers."""
+
+import asyncio
+import gc
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import gpuconv
+from tests.graphs import normal
+from tests.runtime.device.shaders import SCALE, each, times
+
+SLOW = each(
+    "var x = a[i]; for (var n = 0; n < 3000; n++) { x = abs(x); x = max(x, a[(i + u32(n)) % 64]); } out[i] = x;"
+)
+
+
+def test_a_tensor_is_uploaded_at_its_first_use_and_only_then(device, random):
+    array = normal(random, 1000)
+    expected, held = array * 6 + 1, weakref.ref(array)
+    a, scale = device.tensor(array, copy=False), device.kernel(SCALE)
+    del array
+    assert not a.on_device and (device.stats.uploaded_bytes, device.stats.bytes_in_use) == (0, 0) and held() is not None
+    scale(data=a, params=times(2), threads=a.shape)
+    scale(data=a, params=times(3, 1), threads=a.shape)
+    assert held() is None and (device.stats.uploaded_bytes, device.stats.submissions) == (4000, 0)
+    np.testing.assert_allclose(a.numpy(), expected, atol=1e-5)
+    a.upload().result()
+    assert (device.stats.uploaded_bytes, device.stats.downloaded_bytes) == (4000, 4000)
+
+
+def test_a_tensor_does_not_follow_the_array_that_it_was_made_from(device):
+    array = np.ones(3, np.float32)
+    a = device.tensor(array)
+    array[:] = 5
+    a.numpy()[:] = 6
+    assert a.upload().result().numpy().tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("portable", ["", "1"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int32", "uint32", "bool", "int64", "uint8", ">f8"])
+def test_every_type_comes_back_from_a_copy_on_the_device(dtype, portable, random, monkeypatch):
+    monkeypatch.setenv("GPUCONV_PORTABLE", portable)
+    with gpuconv.Device() as device:
+        for shape in (3, 5, 7), (), (0, 2), (3, 5, 7):
+            array = np.asfortranarray(random.integers(0, 3, shape)).reshape(shape).astype(dtype)
+            a, b = device.tensor(array), device.zeros(shape, dtype)
+            assert not b.upload().result().numpy().any()
+            a.upload()
+            before = device.stats
+            c = device.copy(a, b).result().copy()
+            assert (device.stats.uploaded_bytes, device.stats.downloaded_bytes) == (
+                before.uploaded_bytes,
+                before.downloaded_bytes,
+            )
+            assert c.numpy().dtype == array.dtype.newbyteorder("=") and np.array_equal(c.numpy(), array)
+
+
+def test_the_pool_reuses_a_buffer_without_showing_its_contents(device):
+    first = device.tensor(np.ones(1000, np.float32)).upload().result()
+    used = device.stats.bytes_in_use
+    first.free()
+    assert (device.stats.bytes_in_use, device.stats.bytes_pooled) == (0, used)
+    assert not device.zeros(990).upload().result().numpy().any()
+    gc.collect()
+    assert device.tensor(np.arange(1000, dtype=np.int32)).upload().result().numpy().tolist() == list(range(1000))
+    assert (device.stats.allocations, device.stats.pool_hits, device.stats.peak_bytes) == (1, 2, used)
+
+
+def test_no_buffer_is_reused_while_the_device_may_still_read_it(device):
+    """The device is far behind the host here, so a staging buffer or a tensor that came back early would show."""
+    slow, results = device.kernel(SLOW), []
+    for number in range(40):
+        a, out = device.tensor(np.full(64, number, np.float32)), device.zeros(64)
+        slow(a=a, out=out, threads=64)
+        a.free()
+        results.append(out.download() if number % 3 else out)
+    assert [(r.result() if isinstance(r, gpuconv.Future) else r.numpy()).tolist() for r in results] == [
+        [n] * 64 for n in range(40)
+    ]
+    assert device.stats.pool_hits >= 39
+
+
+def test_the_budget_gives_a_clear_error_and_free_memory_makes_room():
+    with gpuconv.Device(budget="1MiB") as device:
+        a, b = device.zeros(200_000), device.tensor(np.ones(100_000, np.float32))
+        device.kernel(SCALE)(data=a, params=times(1), threads=1)
+        with pytest.raises(gpuconv.OutOfMemoryError, match=r"416.0 KiB more .* budget of 1.0 MiB"):
+            b.upload()
+        a.free()
+        assert b.upload().result().numpy().all()
+        assert device.stats.bytes_in_use + device.stats.bytes_pooled <= 1 << 20
+
+
+def test_futures_end_in_order_take_callbacks_and_can_be_awaited(device):
+    a, seen, done = device.tensor(np.zeros(4, np.float32)), [], threading.Event()
+    for number in range(1, 6):
+        a.write(np.full(4, number))
+        a.download().add_done_callback(lambda future: seen.append(future.result()[0]))
+    device.download(a).add_done_callback(lambda _: (seen.append(a.numpy()[0]), done.set()))
+    assert done.wait(60) and sorted(seen) == [1, 2, 3, 4, 5, 5]
+
+    async def both():
+        return await asyncio.gather(a.download(), device.download(a, a))
+
+    one, two = asyncio.run(both())
+    assert one.tolist() == two[1].tolist() == [5] * 4
+
+
+def test_many_buffers_are_written_in_one_go(device, random):
+    for _ in "fresh", "recycled":
+        arrays = [normal(random, size) for size in (3_000_000, 5, *[90_000] * 20)]
+        tensors = device.upload(*map(device.tensor, arrays)).result()
+        assert all(map(np.array_equal, device.download(*tensors).result(), arrays))
+        for tensor in tensors:
+            tensor.free()
+    assert device.stats.pool_hits == 22
+
+
+def test_threads_share_a_device(device):
+    scale, shared = device.kernel(SCALE), device.zeros(100)
+
+    def work(number):
+        for _ in range(30):
+            a = device.tensor(np.full(100 + number, number, np.float32))
+            scale(data=a, params=times(2, 1), threads=a.size)
+            scale(data=shared, params=times(1, 1), threads=100)
+            assert (a.copy().numpy() == 2 * number + 1).all()
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(6)))
+    assert (shared.numpy() == 180).all()
