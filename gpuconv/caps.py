@@ -2,6 +2,7 @@
 
 MAX_ELEMENTS = 2**31 - 1  # in one tensor, since kernels index with 32-bit integers
 MAX_RANK = 64  # axes of one tensor, which is all that numpy allows
+MAX_KNOWN_ELEMENTS = 2**24  # in a tensor that conversion has to compute, to learn a shape or a condition
 MAX_NODES = 200_000  # in a file, after inlining its functions, and in the IR after unrolling
 MAX_DEPTH = 24  # subgraphs, functions and nested models, one within another; protobuf itself stops near 32
 MAX_TRIPS = 1_000_000  # of one loop

@@ -97,7 +97,7 @@ def parse_shape(name: str, shape: Any) -> ShapeSpec:
             int(p) if isinstance(p, str) and p.isdecimal() else p if isinstance(p, str) else operator.index(p)
             for p in parts
         ]
-    except TypeError:
+    except (TypeError, ValueError):
         raise problem from None
     if any(size < 0 if isinstance(size, int) else not re.match(r"[^\W\d]", size) for size in sizes):
         raise problem
@@ -114,7 +114,7 @@ def parse_range(name: str, sizes: Any) -> Range:
         else:
             numbers = [operator.index(n) for n in (sizes if isinstance(sizes, Sequence) else [sizes])]
         found = Range(*(numbers * 2 if len(numbers) == 1 else numbers))
-    except TypeError:
+    except (TypeError, ValueError):
         raise problem from None
     if not 0 <= found.minimum <= found.maximum or found.step < 1:
         raise problem

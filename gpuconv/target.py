@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuconv.caps import MAX_YAML_BYTES
 from gpuconv.errors import UsageError, choices
 
 TARGETS = ("webgpu", "webgl", "wasm")
@@ -44,7 +45,9 @@ def read_limits(path: Path) -> Limits:
     import yaml
 
     try:
-        text = path.read_bytes()
+        with path.open("rb") as file:
+            if len(text := file.read(MAX_YAML_BYTES + 1)) > MAX_YAML_BYTES:
+                raise UsageError(f"{path} is larger than a file of limits may be, {MAX_YAML_BYTES:,} bytes")
         root = yaml.compose(text.replace(b"\t", b" ") if b"\0" not in text else text, yaml.SafeLoader)
     except OSError as error:
         raise UsageError(
@@ -73,7 +76,7 @@ def format_limits(limits: Limits) -> str:
 
 def parse_size(value: int | str, what: str) -> int:
     """A positive count, or a size such as `32 MiB` or `5MB`."""
-    match = re.fullmatch(r"(\d[\d_]*(?:\.\d+)?)\s*([a-z]*)", str(value).strip().lower())
+    match = re.fullmatch(r"(\d[\d_]{0,30}(?:\.\d+)?)\s*([a-z]*)", str(value).strip().lower())
     size = int(float(match[1].replace("_", "")) * _UNITS[match[2]]) if match and match[2] in _UNITS else 0
     if size <= 0:
         raise UsageError(f"{what} must be a positive number such as 4096 or 64MiB, not {value!r}")

@@ -186,6 +186,7 @@ LAUGHS = "x-0: &a0 [1, 1]\n" + "".join(f"x-{n + 1}: &a{n + 1} [{', '.join([f'*a{
 MERGES = "x-0: &a0 {favor: speed}\n" + "".join(f"x-{n + 1}: &a{n + 1} {{<<: *a{n}}}\n" for n in range(2000))
 MATRIX = "".join(f"  {key}: {list(range(1, 200))}\n" for key in ("runs", "tolerance", "keep_fp32", "outputs"))
 FILLED = "c = ConstantOfShape <value = float[1] {2}> (n)"
+ONES = "c = ConstantOfShape <value = int64[1] {1}> (n)"
 
 REFUSED = {
     "a filled tensor": (text("y = ConstantOfShape(n)", 10**12), ELEMENTS),
@@ -193,6 +194,9 @@ REFUSED = {
     "an input": (text("y = Neg(x)", inputs="float[1000000, 1000000] x"), ELEMENTS),
     "an empty input": (text("y = Neg(x)", inputs=f"float[0, {2**62}] x"), ELEMENTS),
     "axes": (text("y = Neg(x)", inputs=f"float[{', '.join('1' * 999)}] x"), "999 axes"),
+    "a long shape": (text(f"{ONES} y = Reshape(x, c)", NEARLY), "the shape has more than"),
+    "axes from a shape": (text(f"{ONES} y = Expand(x, c)", 999), "999 axes"),
+    "a costly shape": (text(f"{ONES} s = ReduceSum(c) y = Expand(x, s)", NEARLY), "elements to compute"),
     "a weight": (initializer([10**12]), ELEMENTS),
     "a weight without its data": (initializer([NEARLY]), "does not fill its shape"),
     "a sparse weight": (initializer([NEARLY], sparse=True), "sparse tensors take more than"),
@@ -220,6 +224,8 @@ REFUSED = {
     "merges": (yaml(MERGES + "path: m.onnx\n<<: *a2000"), DEEP),
     "a matrix": (yaml("path: m.onnx\nmatrix:\n" + MATRIX), f"more than {caps.MAX_JOBS:,} jobs"),
     "a long config": (yaml("- a\n" * caps.MAX_YAML_BYTES), "larger than a config may be"),
+    "long limits": (yaml("- a\n" * caps.MAX_YAML_BYTES, "convert", "m.onnx", "--limits"), "is larger than"),
+    "a long limit": (yaml(f"path: m.onnx\nlimit: {{max_workgroups: {'9' * 330}}}"), "must be a positive number"),
     "an array without its data": (npy, "declares more data"),
 }
 CONVERTED = {
@@ -228,6 +234,7 @@ CONVERTED = {
     "a sum of constants": text(f"{FILLED} s = Sin(c) y = ReduceSum(s)", NEARLY),
     "a broadcast": text("e = Expand(x, n) y = ReduceMax(e)", NEARLY),
     "a broadcast weight": text("w = Constant <value_floats = [3.0]> () e = Expand(w, n) y = Mul(e, x)", NEARLY),
+    "a scatter": text("i = Constant <value = int64[1, 1] {7}> () e = Expand(x, n) y = ScatterND(e, i, x)", 5 * 10**8),
     "a fixed input": lambda folder: [*text("y = Neg(x)", inputs=f"float[{NEARLY}] x")(folder), "--fix", "x=1"],
     "functions in functions": functions(caps.MAX_DEPTH, 1),
     "branches in branches": branches(caps.MAX_DEPTH),
@@ -258,7 +265,7 @@ def conversions(tmp_path_factory):
 @pytest.mark.parametrize("name", REFUSED)
 def test_past_a_cap(name, refusals):
     output, status = refusals[name]
-    assert status == 2 and re.fullmatch(r"error: .{20,400}\n", output) and REFUSED[name][1] in output, output
+    assert status == 2 and re.fullmatch(r"error: .{20,600}\n", output) and REFUSED[name][1] in output, output
 
 
 @pytest.mark.parametrize("name", CONVERTED)

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuconv.caps import MAX_DEPTH, MAX_ELEMENTS, MAX_NODES
+from gpuconv.caps import MAX_DEPTH, MAX_ELEMENTS, MAX_KNOWN_ELEMENTS, MAX_NODES, MAX_RANK
 from gpuconv.errors import InputError, ModelError, UnsupportedError, UsageError, choices
 from gpuconv.ir import index as ix
 from gpuconv.ir.control import Guard, Read, Statement
@@ -32,6 +32,7 @@ from gpuconv.options import Interface
 
 DEFAULT_BOUND = 1024
 _EAGER_ELEMENTS = 64
+_MOST_INDICES = 1 << 16  # each becomes an axis, a part or a bound
 _KNOWN_DEPTH = 24  # how many small Maps `known` sees through
 
 
@@ -114,6 +115,8 @@ class Builder:
         self._count += 1
         if self._count > MAX_NODES:
             raise UnsupportedError(f"the model expands to more than {MAX_NODES:,} operations; cut it with --output")
+        if len(node.shape) > MAX_RANK:
+            raise UnsupportedError(f"a tensor has {len(node.shape):,} axes, and the limit is {MAX_RANK}")
         for dim in node.shape:
             self.require_at_most(0, dim, f"a dimension of {describe(node.shape)} is negative")
         if max_elements(node.shape) > MAX_ELEMENTS:
@@ -263,16 +266,28 @@ class Value(Arithmetic):
     def is_constant(self) -> bool:
         return not any(isinstance(node, Input) or node.symbols for node in ancestors([self.node]))
 
+    @property
+    def is_cheap(self) -> bool:
+        """Whether conversion has the memory to compute it."""
+        operands = (operand for node in ancestors([self.node]) for operand in node.operands)
+        return all(max_elements(operand.shape) <= MAX_KNOWN_ELEMENTS for operand in operands)
+
     def array(self, what: str) -> np.ndarray:
         """The data, which must be known at conversion."""
         if not self.is_constant:
             raise UnsupportedError(f"{what} must be known at conversion{self.how_to_fix()}")
+        if not self.is_cheap:
+            raise UnsupportedError(
+                f"{what} must be known at conversion, but takes more than {MAX_KNOWN_ELEMENTS:,} elements to compute"
+            )
         return evaluate(self.node)
 
     def indices(self, what: str) -> list[Index]:
         """The elements as whole numbers, which may depend on symbolic dimensions but not on data."""
+        if max_elements(self.shape) > _MOST_INDICES:
+            raise UnsupportedError(f"{what} has more than {_MOST_INDICES:,} elements")
         if self.is_constant:
-            return [int(x) for x in evaluate(self.node).ravel()]
+            return [int(x) for x in self.array(what).ravel()]
         if isinstance(self.node, Map) and (not self.node.inputs or max_elements(self.shape) <= _EAGER_ELEMENTS):
             found = list(map(as_index, self.elements(what)))
             if None not in found:

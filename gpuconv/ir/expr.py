@@ -18,7 +18,7 @@ from gpuconv.ir.dtypes import BOOL, INT64, DType, Scalar, is_float, is_integer
 from gpuconv.ir.index import Index, Poly, Var
 from gpuconv.ir.interned import Interned
 from gpuconv.ir.ops import Arithmetic
-from gpuconv.ir.semantics import PREDICATES, compute
+from gpuconv.ir.semantics import FLOATS_ONLY, PREDICATES, compute
 
 if TYPE_CHECKING:
     from gpuconv.ir.nodes import Node
@@ -221,6 +221,8 @@ def _operation(name: str, operands: Sequence[Any], dtype: DType | None) -> Expr:
         a if isinstance(a, Expr) else IndexValue(a, common) if isinstance(a, Poly) else const(a, common) for a in tail
     ]
     _require_same_type(name, values)
+    if name in FLOATS_ONLY and not is_float(common):
+        raise ModelError(f"'{name}' needs floats, not {common}")
     args = (*head, *values)
     if name not in ("cast", "bitcast"):
         dtype = BOOL if name in PREDICATES else common

@@ -76,6 +76,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cast": lambda x: x,
 }
 PREDICATES = frozenset(["eq", "lt", "le", "isnan", "isinf"])
+FLOATS_ONLY = frozenset(
+    [
+        *("sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "erf", "sigmoid", "gelu", "gelu_tanh"),
+        *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    ]
+)
 REDUCTIONS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 
 

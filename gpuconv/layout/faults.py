@@ -43,9 +43,12 @@ def checks_as_output(graph: Graph) -> Graph:
         return new
 
     def status(nodes: Iterable[Node], seen: set[Node]) -> Node | None:
-        checked = [node for node in ancestors(nodes) if node in faults and node not in seen]
-        seen.update(checked)
-        return _worst([fault for node in checked for fault in faults[node]]) if checked else None
+        found: list[Node] = []
+        while checked := [node for node in ancestors(nodes) if node in faults and node not in seen]:
+            seen.update(checked)
+            nodes = [fault for node in checked for fault in faults[node]]  # these may read what nothing else does
+            found += nodes
+        return _worst(found) if found else None
 
     def verified(block: Block, seen: set[Node]) -> Block:
         """A statement must not act on a faulty value, and the status of a branch or a trip is lost after it."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gpuconv.caps import MAX_KNOWN_ELEMENTS
 from gpuconv.errors import InputError, ModelError
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
@@ -117,6 +118,8 @@ def _summable(x: Value) -> Value:
 def _last_known(targets: Value, places: Index, distinct: bool) -> Value | None:
     """For each place, the number of its last update or else -1, if the targets are constants."""
     if not isinstance(places, int) or not targets.is_constant:
+        return None
+    if not targets.is_cheap or ix.high(targets.shape[0]) * places > MAX_KNOWN_ELEMENTS:
         return None
     try:
         known = targets.array("the indices")

@@ -6,7 +6,7 @@ There is no list of spellings. Whatever only feeds one Map, and reduces along th
 from collections import Counter
 
 from gpuconv.ir import index as ix
-from gpuconv.ir.expr import Expr, Load, Op, Param, replace, transform
+from gpuconv.ir.expr import Expr, Load, Op, Param, replace, transform, walk
 from gpuconv.ir.graph import Uses
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Map, Node, Operand, Reduce, Rows
@@ -29,7 +29,7 @@ def recognise_rows(node: Node, uses: Uses) -> Node | None:
         return None
     region = _Region(node, private)
     result = region.rewrite(node.body)
-    if not any(isinstance(source, Reduce) for source in region.absorbed):
+    if not any(isinstance(source, Reduce) for source in region.absorbed) or _finds_own_extreme(region.stages):
         return None
 
     inner = region.row
@@ -48,6 +48,17 @@ def recognise_rows(node: Node, uses: Uses) -> Node | None:
     rows = _as_stable_softmax(rows, uses) or rows
     i = axes(node.shape)
     return Map.of(Operand(node.shape, rows.at([*(i[a] for a in outer), flatten([i[a] for a in inner], extents)])))
+
+
+def _finds_own_extreme(stages: list[tuple[str, Expr]]) -> bool:
+    """Whether a min or max is taken of floats that need an earlier reduction, as in the ArgMax of a softmax.
+
+    Each stage would compute those again, and may round them differently, so that none would equal the extreme.
+    """
+    return any(
+        op in ("min", "max") and body.dtype.kind == "f" and any(isinstance(part, Param) for part in walk(body))
+        for op, body in stages
+    )
 
 
 def _private_ancestors(node: Node, uses: Uses) -> set[Node]:

@@ -141,7 +141,7 @@ class Scope:
                 raise UnsupportedError(f"its output {missing[0]!r} cannot be computed")
         except Error as error:
             raise type(error)(str(error) if self.caller else f"{label}: {error}") from None
-        except (ValueError, TypeError, IndexError, ZeroDivisionError, OverflowError) as error:
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
             # Attributes and ranks that the specification forbids surface as these.
             raise ModelError(f"{label} is malformed: {error}") from error
         finally:

@@ -147,7 +147,7 @@ class Link(link.Link):
         assert self._ahead
         (_, encoded), self._ahead = self._ahead, None
         for buffer in [*self.uploads, *(self.downloads if self._downloads_mapped else [])]:
-            lib.wgpuBufferUnmap(buffer._internal)
+            libf.wgpuBufferUnmap(buffer._internal)  # raises on a lost device, where a submit would abort the process
         libf.wgpuQueueSubmit(self.device.queue._internal, 1, [encoded])
         for buffers, mode in (self.downloads, lib.WGPUMapMode_Read), (self.uploads, lib.WGPUMapMode_Write):
             for buffer in buffers:
