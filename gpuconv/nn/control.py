@@ -142,7 +142,8 @@ def _at_run_time(
             bound, message = builder.bound("the size of a carried value", None, max(map(ix.high, dims)))
             growing[number, axis] = builder.symbol(0, bound), message
             shapes[number][axis] = growing[number, axis][0].size
-        if stacked and not stacks:
+        counted = provable is not None and starts == goes_on == 1  # then it makes exactly `limit` trips
+        if stacked and not stacks and not counted:
             stacks, (most, excess) = True, builder.bound("the number of trips", provable)
         elif not changed:
             break
@@ -156,19 +157,24 @@ def _at_run_time(
         return [*guards, Assign((*stores, *more), (*sizes, *((symbol, dim) for symbol, dim, _ in dims)))]
 
     inside = {trip, *changes(block), *(symbol for symbol, _ in growing.values())}
-    for value in stacked:
-        if not inside.isdisjoint(ix.symbols(sum(value.shape))):
-            raise UnsupportedError(
-                f"it stacks a value of shape {describe(value.shape)}, which may change between trips"
-            )
-    piles = [_variable(builder, (trip.size, *value.shape), value) for value in stacked]
+    # A size that the body computes must be the same in every trip, and is kept for the stack's shape.
+    varying = [dim for value in stacked for dim in value.shape if not inside.isdisjoint(ix.symbols(dim))]
+    kept = {dim: builder.symbol(0, max(ix.high(dim), 1)) for dim in dict.fromkeys(varying)}
+    for dim, symbol in kept.items():
+        message = f"{builder.source}: a value that it stacks changes its shape between trips"
+        block.append(Guard(ix.minimum(trip.size, 1) * (symbol.size - dim), message))
+    height = limit if counted and limit else trip.size
+    piles = [
+        _variable(builder, (height, *(kept[dim].size if dim in kept else dim for dim in value.shape)), value)
+        for value in stacked
+    ]
     rows = [
         Store(pile, builder.map((1, *value.shape), lambda _, *i, v=value: v[i]).node, (trip.size, *[0] * value.rank))
         for (pile, _), value in zip(piles, stacked)
     ]
     flag = builder.symbol(0, 1)
-    block += assign(carried, (trip, trip.size + 1), (flag, goes_on), more=rows)
-    for statement in assign(first, (trip, 0), (flag, starts)):
+    block += assign(carried, (trip, trip.size + 1), (flag, goes_on), *((s, dim) for dim, s in kept.items()), more=rows)
+    for statement in assign(first, (trip, 0), (flag, starts), *((symbol, 0) for symbol in kept.values())):
         builder.state(statement)
     builder.state(Loop(flag.size * (1 if limit is None else ix.maximum(limit - trip.size, 0)), tuple(block)))
     return [view for _, view in slots], [view for _, view in piles]

@@ -1,21 +1,25 @@
-"""Recurrent cells, and their unrolling over a sequence of bounded length."""
+"""Recurrent cells, and their run over a sequence: unrolled if it is short, and else as a loop."""
 
 from collections.abc import Callable, Sequence
 
 from gpuconv.errors import UnsupportedError
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
-from gpuconv.ir.builder import Value
+from gpuconv.ir.builder import Builder, Value
+from gpuconv.ir.dtypes import INT64
 from gpuconv.ir.expr import less
 from gpuconv.ir.index import Index
+from gpuconv.nn import control
 from gpuconv.nn.linear import matmul
-from gpuconv.nn.movement import split, stack, take_range
+from gpuconv.nn.movement import flip, split, take_range
 
 Activation = Callable[[Value], Value]
 State = Sequence[Value]  # each is [batch, hidden], and the first is the cell's output
 Cell = Callable[[Value, State], State]  # takes one step's input, already multiplied by its weights and biased
+Step = Callable[[Index, State], tuple[State, State]]  # takes the time, and gives the next state and the outputs
 
 MAX_STEPS = 2048
+_MAX_UNROLLED = 128
 
 
 def simple_cell(weights: Value, activate: Activation = ops.tanh) -> Cell:
@@ -90,14 +94,31 @@ def unroll(
         lengths = builder.map(
             (x.shape[1], 1), lambda b, _: builder.check((given[b] >= 0) & (given[b] <= length), given[b], message)
         )
-    direction, outputs = -1 if reverse else 1, []
-    for time in times(length)[::direction]:
-        new = cell(at_time(x, time), state)
-        live = _has_step(x, time) if lengths is None else lengths > time
-        outputs.append(new[0] if lengths is None else ops.where(live, new[0], 0))
-        certain = lengths is None and time < ix.low(length)
-        state = new if certain else [ops.where(live, fresh, old) for fresh, old in zip(new, state)]
-    return take_range(stack(outputs[::direction]), 0, 0, length), state
+
+    def step(time: Index, old: State) -> tuple[State, State]:
+        new = cell(at_time(x, time), old)
+        if lengths is not None:
+            live = lengths > time
+            return [ops.where(live, *pair) for pair in zip(new, old)], [ops.where(live, new[0], 0)]
+        if isinstance(time, int) and time >= ix.low(length):
+            return [ops.where(_has_step(x, time), *pair) for pair in zip(new, old)], new[:1]
+        return new, new[:1]
+
+    # A short sequence takes the steps of the longest, so that it can be unrolled whatever its length.
+    steps = ix.high(length) if ix.high(length) <= _MAX_UNROLLED else length
+    last, (y,) = over_time(
+        builder, steps, state, lambda n, old: step(ix.maximum(steps - 1 - n, 0) if reverse else n, old)
+    )
+    return take_range(flip(y, 0) if reverse else y, 0, 0, length), last
+
+
+def over_time(builder: Builder, length: Index, state: State, step: Step) -> tuple[list[Value], list[Value]]:
+    """The last state, and the outputs of all steps, stacked. Only a short and fixed length is unrolled."""
+
+    def trip(number: Value, old: State) -> tuple[None, State, State]:
+        return None, *step(number.indices("the step")[0], old)
+
+    return control.loop(builder, builder.full((), length, INT64), None, state, trip, _MAX_UNROLLED)
 
 
 def times(length: Index) -> range:
@@ -110,7 +131,7 @@ def times(length: Index) -> range:
     return range(ix.high(length))
 
 
-def at_time(x: Value, time: int) -> Value:
+def at_time(x: Value, time: Index) -> Value:
     """One step of a sequence, or its last if it is shorter."""
     x.builder.require_at_most(1, x.shape[0], "the sequence is empty")
     return x.builder.map(x.shape[1:], lambda *i: x[ix.minimum(time, x.shape[0] - 1), *i])

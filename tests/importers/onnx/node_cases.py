@@ -54,8 +54,7 @@ def plain_cases():
 
 
 def is_refused(case):
-    batched_scan = case.model.opset_import[0].version < 9 and case.model.graph.node[0].op_type == "Scan"
-    return batched_scan or any(node.op_type in REFUSED for node in case.model.graph.node)
+    return any(node.op_type in REFUSED for node in case.model.graph.node)
 
 
 def matches(name, patterns):

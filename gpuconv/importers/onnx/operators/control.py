@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from gpuconv.errors import ModelError
+from gpuconv.errors import ModelError, UnsupportedError
 from gpuconv.importers.onnx.operators.arguments import Ints
 from gpuconv.importers.onnx.table import Context, Subgraph, op
-from gpuconv.ir import index as ix
 from gpuconv.ir.builder import Value
+from gpuconv.ir.index import Index
 from gpuconv.nn import control, recurrent
 from gpuconv.nn.movement import flip, move_axis
 
@@ -45,17 +45,35 @@ def scan(
         sequences[n] = move_axis(sequences[n], axis, 0)
     for n, backward in enumerate(scan_input_directions):
         sequences[n] = flip(sequences[n], 0) if backward else sequences[n]
-    length = ix.fixed(sequences[0].shape[0], "the length of the scan")
-    for sequence in sequences:
-        sequence.builder.require_equal(sequence.shape[0], length, "the scanned inputs differ in length")
-    steps = []
-    for time in recurrent.times(length):
-        results = body(*state, *(recurrent.at_time(sequence, time) for sequence in sequences))
-        state = results[: len(state)]
-        steps.append(results[len(state) :])
-    outputs = [recurrent.stack(parts) for parts in zip(*steps)]
+    state, outputs = _scan(body, state, sequences)
     for n, backward in enumerate(scan_output_directions):
         outputs[n] = flip(outputs[n], 0) if backward else outputs[n]
     for n, axis in enumerate(scan_output_axes):
         outputs[n] = move_axis(outputs[n], 0, axis)
     return [*state, *outputs]
+
+
+@op("Scan", since=8)
+def scan_batches(
+    lengths: Value | None = None, *inputs: Value, body: Subgraph, num_scan_inputs: int, directions: Ints = ()
+) -> list[Value]:
+    """Each input has a batch axis first."""
+    if lengths is not None:
+        raise UnsupportedError("sequence_lens is not supported; convert the model to opset 9 or later")
+
+    def sample(*own: Value) -> list[Value]:
+        return scan(*own, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
+
+    return _scan(sample, [], inputs)[1]
+
+
+def _scan(body: Subgraph, state: Sequence[Value], sequences: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+    builder, length = sequences[0].builder, sequences[0].shape[0]
+    for sequence in sequences:
+        length = builder.require_equal(sequence.shape[0], length, "the scanned inputs differ in length")
+
+    def step(time: Index, old: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        results = body(*old, *(recurrent.at_time(sequence, time) for sequence in sequences))
+        return results[: len(old)], results[len(old) :]
+
+    return recurrent.over_time(builder, length, state, step)
