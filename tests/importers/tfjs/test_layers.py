@@ -75,6 +75,8 @@ LAYERS = [
     (SERIES, "bidirectional({layer: L.gru({units: 2}), mergeMode: 'ave'})"),
     (SERIES, "timeDistributed({layer: L.dense({units: 2})})"),
 ]
+WORDS = {"x": np.int32([[3, 1, 0, 0, 0], [0, 2, 4, 0, 5], [1, 2, 3, 4, 5]])}
+EMBEDDED = "L.embedding({inputDim: 6, outputDim: 3, maskZero: true}).apply(x)"
 INNER = "tf.sequential({layers: [L.dense({units: 5, inputShape: [5]}), L.reLU()]})"
 MODELS = {f"{text.split('(')[0]}-{n}": (inputs, f"L.{text}.apply(x)") for n, (inputs, text) in enumerate(LAYERS)}
 MODELS |= {
@@ -90,6 +92,25 @@ MODELS |= {
         ROWS,
         "(i => L.add().apply(tf.model({inputs: i, outputs: [L.dense({units: 5}).apply(i), L.reLU().apply(i)]})"
         ".apply(x)))(tf.input({shape: [5]}))",
+    ),
+    **{
+        f"masked {n}": (WORDS, f"L.{text}.apply(L.dropout({{rate: 0.5}}).apply({EMBEDDED}))")
+        for n, text in enumerate(
+            [
+                "lstm({units: 2, returnSequences: true, returnState: true})",
+                "gru({units: 2, goBackwards: true})",
+                "bidirectional({layer: L.simpleRNN({units: 2, returnSequences: true})})",
+                "globalAveragePooling1d({})",
+            ]
+        )
+    },
+    "masked twice": (
+        WORDS,
+        f"L.gru({{units: 2}}).apply(L.lstm({{units: 3, returnSequences: true}}).apply({EMBEDDED}))",
+    ),
+    "masking": (
+        {"x": np.where(WORDS["x"][..., None] > 0, data.floats(3, 5, 2), np.float32(7)), "h": data.floats(3, 2)},
+        "L.gru({units: 2, returnSequences: true}).apply(L.masking({maskValue: 7}).apply(x), {initialState: h})",
     ),
     "initial state": (
         {"x": SERIES["x"], "h": data.floats(2, 4)},
@@ -170,7 +191,6 @@ def test_a_causal_convolution(tmp_path):
         ("ReLU", {"twist": 1}, UnsupportedError, "attribute 'twist'"),
         ("Activation", {"activation": "wobble"}, UnsupportedError, "'wobble'"),
         ("LSTM", {"units": 2, "stateful": True}, UnsupportedError, "no state is kept"),
-        ("Embedding", {"input_dim": 3, "output_dim": 2, "mask_zero": True}, UnsupportedError, "masks"),
         ("Dense", {"units": 2}, ModelError, "'bias' is not in the weightsManifest"),
         ("Dense", {"units": 5}, ModelError, r"'kernel' has the shape \[3, 2\]"),
     ],

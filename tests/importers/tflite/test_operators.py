@@ -44,17 +44,41 @@ def sliced(begin, end, strides, **masks):
     return "STRIDED_SLICE", [x(4, 5, 6), begin, end, strides], options("StridedSlice", **masks)
 
 
-def lstm(shape, coupled=False, peepholes=False, projected=False, **settings):
-    units, out, batch = 4, 3 if projected else 4, shape[1 if settings.get("timeMajor") else 0]
+def gates(count, *shape, coupled=False):
+    return [None if coupled else w(*shape), *(w(*shape) for _ in range(count - 1))]
 
-    def gates(count, *shape):
-        return [None if coupled else w(*shape), *(w(*shape) for _ in range(count - 1))]
 
-    inputs = [x(*shape), *gates(4, units, shape[2]), *gates(4, units, out)]
-    inputs += [*(gates(3, units) if peepholes else [None] * 3), *gates(4, units)]
-    inputs += [*([w(out, units), w(out)] if projected else [None] * 2), state(batch, out), state(batch, units)]
+def lstm_weights(features, batch, coupled=False, peepholes=False, projected=False):
+    """The state comes last."""
+    units, out = 4, 3 if projected else 4
+    inputs = [*gates(4, units, features, coupled=coupled), *gates(4, units, out, coupled=coupled)]
+    inputs += [*(gates(3, units, coupled=coupled) if peepholes else [None] * 3), *gates(4, units, coupled=coupled)]
+    return [*inputs, *([w(out, units), w(out)] if projected else [None] * 2), state(batch, out), state(batch, units)]
+
+
+def lstm(shape, coupled=False, peepholes=False, projected=False, normalised=False, **settings):
+    inputs = [
+        x(*shape),
+        *lstm_weights(shape[2], shape[1 if settings.get("timeMajor") else 0], coupled, peepholes, projected),
+    ]
     settings = options("UnidirectionalSequenceLSTM", fusedActivationFunction=ACTIVATIONS.TANH, **settings)
-    return "UNIDIRECTIONAL_SEQUENCE_LSTM", [*inputs, *[None] * 4], settings
+    return (
+        "UNIDIRECTIONAL_SEQUENCE_LSTM",
+        [*inputs, *(gates(4, 4, coupled=coupled) if normalised else [None] * 4)],
+        settings,
+    )
+
+
+def two_way_lstm(time_major, merged, second=False, weighed=False):
+    ahead, back = (
+        lstm_weights(5, 3 if time_major else 2, peepholes=flag, projected=not merged) for flag in (False, True)
+    )
+    more = [x(2, 3, 5) if second else None, *(gates(8, 4, 5) if weighed else [None] * 8)]
+    settings = options(
+        "BidirectionalSequenceLSTM", fusedActivationFunction=ACTIVATIONS.TANH, timeMajor=time_major, mergeOutputs=merged
+    )
+    inputs = [x(2, 3, 5), *ahead[:17], *back[:17], *ahead[17:], *back[17:], *more]
+    return "BIDIRECTIONAL_SEQUENCE_LSTM", inputs, settings, FLOAT * (1 if merged else 2)
 
 
 def suppression(name, most, least, *sigma):
@@ -192,6 +216,12 @@ CASES = [
     suppression("NON_MAX_SUPPRESSION_V4", 4, 0.0),
     suppression("NON_MAX_SUPPRESSION_V4", 8, 2.0),
     suppression("NON_MAX_SUPPRESSION_V5", 6, 0.5, 0.3),
+    lstm((2, 3, 5), normalised=True, peepholes=True, projected=True),
+    lstm((2, 3, 5), normalised=True, coupled=True),
+    two_way_lstm(time_major=True, merged=False),
+    two_way_lstm(time_major=False, merged=True),
+    two_way_lstm(time_major=True, merged=True, second=True),
+    two_way_lstm(time_major=True, merged=False, second=True, weighed=True),
 ]
 # These need more than one node, or quantised tensors.
 ELSEWHERE = {"COMPLEX_ABS", "IMAG", "REAL", "RFFT2D", "DENSIFY", "DEQUANTIZE", "QUANTIZE", "IF", "WHILE"}

@@ -8,8 +8,9 @@ from gpuconv.importers.bounds import check_nesting
 from gpuconv.importers.interface import Declared, bind_inputs
 from gpuconv.importers.tensorflow.arguments import option
 from gpuconv.importers.tfjs.layers import basic, recurrent, spatial  # noqa: F401  (importing them fills the table)
+from gpuconv.importers.tfjs.layers.keras3 import as_keras2
 from gpuconv.importers.tfjs.layers.network import MODELS, Network, Port, read_network
-from gpuconv.importers.tfjs.layers.table import LAYERS, Context, Store
+from gpuconv.importers.tfjs.layers.table import LAYERS, Context, Store, Writer
 from gpuconv.importers.tfjs.weights import Weights
 from gpuconv.importers.unsupported import refuse_unsupported
 from gpuconv.ir.builder import Builder
@@ -22,11 +23,15 @@ _TYPES |= dict.fromkeys(["int32", "int64", "uint8"], INT32)
 
 
 def import_layers(topology: Mapping[str, Any], weights: Weights, interface: Interface) -> Graph:
-    if str(topology.get("keras_version")).startswith("3."):
-        raise UnsupportedError("Keras 3 layers models are not supported; convert the model to a graph model")
+    version = str(topology.get("keras_version"))
+    writer = Writer.TFJS if "tfjs" in version else Writer.KERAS_3 if version.startswith("3.") else Writer.KERAS_2
     model = topology.get("model_config", topology)
     if model.get("class_name") not in MODELS:
         raise ModelError("the modelTopology is neither a graph nor a Sequential or Functional model; export it again")
+    if writer is Writer.KERAS_3:
+        if any("/vars/" in name for name in weights):
+            raise UnsupportedError("its weights have no names, as in a .keras file; save it as .h5 and convert that")
+        model = as_keras2(model)
     _check_nesting(model)
     network = read_network(model)
     outputs = _outputs(network, interface.outputs)
@@ -37,7 +42,7 @@ def import_layers(topology: Mapping[str, Any], weights: Weights, interface: Inte
     read = {port.layer for port in (*outputs.values(), *(port for call in calls for port in network.calls[call]))}
     unused = network.inputs.keys() - read if interface.outputs else ()
     inputs = bind_inputs(builder, [_declare(*item) for item in network.inputs.items()], interface, unused)
-    results = Context(Store(builder, weights)).run(network, inputs, list(outputs.values()))
+    results = Context(Store(builder, weights, writer)).run(network, inputs, list(outputs.values()))
     return builder.finish(dict(zip(outputs, results)))
 
 
@@ -50,7 +55,9 @@ def _check_nesting(model: Mapping[str, Any]) -> None:
             network = read_network(entries[key])
             inner = [network.layers[name] for name, _ in network.calls if name in network.layers]
         elif "layer" in config:
-            inner = [config["layer"]] * (2 if entries[key]["class_name"] == "Bidirectional" else 1)
+            inner = [config["layer"]]
+            if entries[key]["class_name"] == "Bidirectional":
+                inner.append(config.get("backward_layer") or config["layer"])
         entries.update({id(entry): entry for entry in inner})
         return len(inner), list(map(id, inner))
 
@@ -77,7 +84,7 @@ def _unsupported(layers: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str
         elif kind not in LAYERS:
             yield kind, config.get("name", kind)
         elif "layer" in config:
-            yield from _unsupported([config["layer"]])
+            yield from _unsupported([config[key] for key in ("layer", "backward_layer") if config.get(key)])
 
 
 def _declare(name: str, config: Mapping[str, Any]) -> Declared:

@@ -6,11 +6,11 @@ from functools import reduce
 
 from gpuconv.errors import ModelError, UnsupportedError
 from gpuconv.importers.tensorflow.arguments import option
-from gpuconv.importers.tfjs.layers.table import Context, activation_called, layer
+from gpuconv.importers.tfjs.layers.table import Context, Writer, activation_called, layer
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import INT32
+from gpuconv.ir.dtypes import BOOL, INT32
 from gpuconv.ir.shape import describe
 from gpuconv.nn import activation as activations
 from gpuconv.nn import movement, reduction
@@ -40,9 +40,14 @@ def embedding(
     x: Value, *, node: Context, input_dim: int, output_dim: int, mask_zero: bool = False, input_length: object = None
 ) -> Value:
     """`input_length` only describes the input."""
-    if mask_zero:
-        raise UnsupportedError("masks are not supported; convert the model to a graph model instead")
-    return movement.gather(node.weight("embeddings", (input_dim, output_dim)), x.cast(INT32), 0)
+    y = movement.gather(node.weight("embeddings", (input_dim, output_dim)), x.cast(INT32), 0)
+    return node.masked(y, ~ops.equal(x, 0) if mask_zero else None)
+
+
+@layer("Masking")
+def masking(x: Value, *, node: Context, mask_value: float = 0.0) -> Value:
+    counts = reduction.reduce("max", ~ops.equal(x, mask_value), [-1])
+    return node.masked(ops.where(movement.unsqueeze(counts, [-1]), x, 0), counts)
 
 
 @layer("Dropout", "SpatialDropout1D", "SpatialDropout2D", "AlphaDropout", "GaussianDropout", "GaussianNoise")
@@ -86,7 +91,9 @@ def thresholded_relu(x: Value, *, theta: float = 1.0) -> Value:
 
 
 @layer("Softmax")
-def softmax(x: Value, *, axis: Axes = -1) -> Value:
+def softmax(x: Value, *, node: Context, axis: Axes = -1) -> Value:
+    if node.mask(x) is not None:
+        raise UnsupportedError("its input has a mask, which lacks the last axis; use a softmax activation instead")
     return reduction.softmax(x, _axes(axis, x))
 
 
@@ -140,13 +147,21 @@ def repeat(x: Value, *, n: int) -> Value:
     return movement.tile(movement.unsqueeze(x, [1]), [1, n, 1])
 
 
+def _joint_mask(node: Context, inputs: Sequence[Value]) -> Value | None:
+    """A step of a merged sequence counts if it does in every input."""
+    masks = dict.fromkeys(map(node.mask, inputs))
+    if len(masks) > 1 and node.store.writer is Writer.KERAS_3:
+        raise UnsupportedError("its inputs have different masks; convert the model to a graph model instead")
+    given = [mask for mask in masks if mask is not None]
+    return reduce(operator.and_, given) if given else None
+
+
 def _merge(combine: Callable[[Value, Value], Value]) -> Callable[..., Value]:
-    def merge(*inputs: Value) -> Value:
+    def merge(*inputs: Value, node: Context) -> Value:
         """An input of lower rank gains axes after the batch."""
         rank = max(x.rank for x in inputs)
-        return reduce(
-            combine, (movement.unsqueeze(x, range(1, 1 + rank - x.rank)) if x.rank < rank else x for x in inputs)
-        )
+        parts = (movement.unsqueeze(x, range(1, 1 + rank - x.rank)) if x.rank < rank else x for x in inputs)
+        return node.masked(reduce(combine, parts), _joint_mask(node, inputs))
 
     return merge
 
@@ -159,13 +174,18 @@ layer("Minimum")(_merge(ops.minimum))
 
 
 @layer("Average")
-def average(*inputs: Value) -> Value:
-    return add(*inputs) / len(inputs)
+def average(*inputs: Value, node: Context) -> Value:
+    total = add(*inputs, node=node)
+    return node.masked(total / len(inputs), node.mask(total))
 
 
 @layer("Concatenate")
-def concatenate(*inputs: Value, axis: int = -1) -> Value:
-    return movement.concat(inputs, axis)
+def concatenate(*inputs: Value, node: Context, axis: int = -1) -> Value:
+    y = movement.concat(inputs, axis)
+    if axis_index(axis, y.rank) == y.rank - 1 or not any(map(node.mask, inputs)):
+        return node.masked(y, _joint_mask(node, inputs))
+    masks = [node.mask(x) or y.builder.full(x.shape[:-1], True, BOOL) for x in inputs]
+    return node.masked(y, movement.concat(masks, axis_index(axis, y.rank)))
 
 
 @layer("Dot")

@@ -7,11 +7,13 @@ from typing import Any
 from gpuconv.errors import UnsupportedError
 from gpuconv.importers.tensorflow.arguments import option
 from gpuconv.importers.tensorflow.movement import subscript
-from gpuconv.importers.tfjs.layers.table import Context, activation_called, layer
+from gpuconv.importers.tfjs.layers.table import Context, Writer, activation_called, layer
+from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
 from gpuconv.nn import recurrent
 from gpuconv.nn.linear import matmul
-from gpuconv.nn.movement import concat, flip, move_axis, reshape
+from gpuconv.nn.movement import concat, flip, move_axis, reshape, split, unsqueeze
+from gpuconv.nn.reduction import reduce
 
 _GATES = {"SimpleRNN": 1, "GRU": 3, "LSTM": 4}
 _MERGES: dict[str | None, Callable[[Value, Value], list[Value]]] = {
@@ -38,12 +40,17 @@ def _recurrent(kind: str) -> Callable[..., list[Value]]:
         go_backwards: bool = False,
         time_major: bool = False,
         stateful: bool = False,
-        zero_output_for_mask: bool = False,  # there are never masks
+        zero_output_for_mask: bool = False,
     ) -> list[Value]:
         if stateful:
             raise UnsupportedError("no state is kept between runs; pass it in and out with return_state")
         builder, width, time = x.builder, _GATES[kind] * units, 0 if time_major else 1
-        x = move_axis(flip(x, time) if go_backwards else x, time, 0)
+        mask = node.mask(x)
+
+        def in_order(sequence: Value) -> Value:
+            return move_axis(flip(sequence, time) if go_backwards else sequence, time, 0)
+
+        x = in_order(x)
         drive = matmul(x, node.weight("kernel", (x.shape[-1], width)))
         weights, inner_bias = node.weight("recurrent_kernel", (units, width)), builder.full([width], 0, x.dtype)
         if use_bias and reset_after:
@@ -59,10 +66,30 @@ def _recurrent(kind: str) -> Callable[..., list[Value]]:
         else:
             cell = recurrent.simple_cell(weights, activate)
         zeros = [builder.full((x.shape[1], units), 0, x.dtype)] * (2 if kind == "LSTM" else 1)
-        outputs, last = recurrent.unroll(cell, drive, state or zeros)
-        return [move_axis(outputs, 0, time) if return_sequences else last[0], *(last if return_state else ())]
+        if mask is None:
+            outputs, last = recurrent.unroll(cell, drive, state or zeros)
+            final = last[0]
+        else:
+            drive = concat([drive, unsqueeze(in_order(mask).cast(x.dtype), [-1])], -1)
+            before = state[0] if state and node.store.writer is Writer.TFJS else zeros[0]
+            cell = _skipping(cell, zero_output_for_mask)
+            outputs, (final, *last) = recurrent.unroll(cell, drive, [before, *(state or zeros)])
+        result = node.masked(move_axis(outputs, 0, time), mask) if return_sequences else final
+        return [result, *(last if return_state else ())]
 
     return run
+
+
+def _skipping(cell: recurrent.Cell, zero_output: bool) -> recurrent.Cell:
+    """A cell that stands still where the last feature of its input is 0. Its output comes before its state."""
+
+    def step(x: Value, state: recurrent.State) -> recurrent.State:
+        drive, counts = split(x, 1, [x.shape[1] - 1, 1])
+        new = cell(drive, state[1:])
+        kept = [0 if zero_output else state[0], *state[1:]]
+        return [ops.where(counts > 0, fresh, old) for fresh, old in zip([new[0], *new], kept)]
+
+    return step
 
 
 for _kind in _GATES:
@@ -71,18 +98,42 @@ for _kind in _GATES:
 
 @layer("Bidirectional")
 def bidirectional(
-    x: Value, *states: Value, node: Context, layer: Mapping[str, Any], merge_mode: str | None = "concat"
+    x: Value,
+    *states: Value,
+    node: Context,
+    layer: Mapping[str, Any],
+    backward_layer: Mapping[str, Any] | None = None,
+    merge_mode: str | None = "concat",
 ) -> Sequence[Value]:
     config, half = layer["config"], len(states) // 2
-    mirrored = {**layer, "config": {**config, "go_backwards": not config.get("go_backwards")}}
+    mirrored = backward_layer or _changed(layer, go_backwards=not config.get("go_backwards"))
+    sequences = bool(config.get("return_sequences"))
+    if node.store.writer is not Writer.TFJS:
+        layer, mirrored = (_changed(side, zero_output_for_mask=sequences) for side in (layer, mirrored))
     forward, *forward_state = replace(node, direction="forward").apply(layer, [x, *states[:half]])
     backward, *backward_state = replace(node, direction="backward").apply(mirrored, [x, *states[half:]])
-    if config.get("return_sequences"):
+    if sequences:
         backward = flip(backward, 0 if config.get("time_major") else 1)
-    return [*_MERGES[option("merge_mode", merge_mode, _MERGES)](forward, backward), *forward_state, *backward_state]
+    merged = _MERGES[option("merge_mode", merge_mode, _MERGES)](forward, backward)
+    return [*(node.masked(y, node.mask(forward)) for y in merged), *forward_state, *backward_state]
+
+
+def _changed(layer: Mapping[str, Any], **options: Any) -> Mapping[str, Any]:
+    return {**layer, "config": {**layer["config"], **options}}
 
 
 @layer("TimeDistributed")
 def time_distributed(x: Value, *, node: Context, layer: Mapping[str, Any]) -> Value:
-    (y,) = node.apply(layer, [reshape(x, (x.shape[0] * x.shape[1], *x.shape[2:]))])
-    return reshape(y, (*x.shape[:2], *y.shape[1:]))
+    def joined(y: Value) -> Value:
+        return reshape(y, (x.shape[0] * x.shape[1], *y.shape[2:]))
+
+    def parted(y: Value) -> Value:
+        return reshape(y, (*x.shape[:2], *y.shape[1:]))
+
+    mask = node.mask(x)
+    (y,) = node.apply(layer, [node.masked(joined(x), joined(mask) if mask and mask.rank > 2 else None)])
+    if inner := node.mask(y):
+        mask = parted(inner)
+    elif mask and mask.rank > 2:  # a step counts if any part of it does
+        mask = reduce("max", mask, range(2, mask.rank))
+    return node.masked(parted(y), mask)

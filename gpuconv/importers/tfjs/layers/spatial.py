@@ -7,10 +7,10 @@ from gpuconv.errors import UnsupportedError
 from gpuconv.importers.tensorflow import windows
 from gpuconv.importers.tensorflow.arguments import option
 from gpuconv.importers.tensorflow.resize import resized
-from gpuconv.importers.tfjs.layers.table import Context, layer
+from gpuconv.importers.tfjs.layers.table import Context, Writer, layer
 from gpuconv.ir.builder import Value
 from gpuconv.nn import pooling, reduction
-from gpuconv.nn.movement import move_axis, pad
+from gpuconv.nn.movement import move_axis, pad, unsqueeze
 
 Sizes = int | Sequence[int]
 
@@ -61,7 +61,8 @@ def _convolution(kind: str) -> Callable[..., Value]:
             y = windows.convolve(x, node.weight("kernel", (*window, x.shape[-1] // groups, filters)), *geometry)
         else:
             option("groups", groups, [1])
-            kernel = node.weight("depthwise_kernel", (*window, x.shape[-1], depth_multiplier))
+            name = "kernel" if (kind, node.store.writer) == ("depthwise", Writer.KERAS_3) else "depthwise_kernel"
+            kernel = node.weight(name, (*window, x.shape[-1], depth_multiplier))
             y = windows.convolve_depthwise(x, kernel, *geometry)
         if kind == "separable":
             ones = [1] * len(window)
@@ -133,7 +134,12 @@ def global_max(x: Value, *, data_format: str = _LAST, keepdims: bool = False) ->
 
 
 @layer(*_family("GlobalAveragePooling{}"))
-def global_average(x: Value, *, data_format: str = _LAST, keepdims: bool = False) -> Value:
+def global_average(x: Value, *, node: Context, data_format: str = _LAST, keepdims: bool = False) -> Value:
+    """Keras leaves out the steps of a sequence that are masked, and TF.js does not."""
+    if (mask := node.mask(x)) and x.rank == 3 and node.store.writer is not Writer.TFJS:
+        weights = unsqueeze(mask.cast(x.dtype), [_channels(data_format)])
+        total, count = (reduction.reduce("add", y, _space(x, data_format), keepdims) for y in (x * weights, weights))
+        return total / count
     return reduction.mean(x, _space(x, data_format), keepdims)
 
 
@@ -156,14 +162,17 @@ def crop(x: Value, *, cropping: Any, data_format: str = _LAST) -> Value:
 
 
 @layer(*_family("UpSampling{}"))
-def upsample(x: Value, *, size: Sizes = 2, data_format: str = _LAST, interpolation: str = "nearest") -> Value:
-    """TF.js interpolates without half-pixel centres, unlike Keras in TensorFlow 2."""
+def upsample(
+    x: Value, *, node: Context, size: Sizes = 2, data_format: str = _LAST, interpolation: str = "nearest"
+) -> Value:
+    """TF.js interpolates without half-pixel centres, unlike Keras. It cannot load what Keras 3 saves."""
     factors = dict(zip(_space(x, data_format), _each(size, x), strict=True))
     shape = [extent * factors.get(axis, 1) for axis, extent in enumerate(x.shape)]
     if option("interpolation", interpolation, ["nearest", "bilinear"]) == "nearest":
         return x.builder.map(shape, lambda *i: x[[index // factors.get(axis, 1) for axis, index in enumerate(i)]])
     axis = _channels(data_format)
-    return move_axis(resized(move_axis(x, axis, -1), [shape[n] for n in factors], nearest=False), -1, axis)
+    sizes, centres = [shape[n] for n in factors], node.store.writer is Writer.KERAS_3
+    return move_axis(resized(move_axis(x, axis, -1), sizes, nearest=False, centres=centres), -1, axis)
 
 
 @layer("Resizing")

@@ -8,7 +8,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from enum import Enum, auto
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -31,10 +32,13 @@ layer = LAYERS.op
 # These act only in training, or describe the model's input.
 _IDLE = re.compile(
     r"name|trainable|dtype|batch_input_shape|.*_(initializer|regularizer|constraint)"
-    r"|(recurrent_)?dropout|momentum|unit_forget_bias|implementation|unroll|seed"
+    r"|(recurrent_)?dropout|momentum|unit_forget_bias|implementation|unroll|seed|synchronized|renorm.*"
 )
 
 _NULL_MATTERS = ("merge_mode", "activation", "recurrent_activation")
+
+# The results of these have the mask of their input. Other layers drop it, unless they give one themselves.
+_KEEP_MASK = re.compile(r"Dense|Activation|.*(ReLU|Dropout.*|Normalization)|ELU|GaussianNoise|Softmax|Rescaling")
 
 _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "elu": activation.elu,
@@ -42,6 +46,9 @@ _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "gelu": ops.gelu,
     "gelu_new": ops.gelu_tanh,
     "hard_sigmoid": activation.hard_sigmoid,
+    "hard_sigmoid_6": partial(activation.hard_sigmoid, alpha=1 / 6),
+    "hard_swish": activation.hard_swish,
+    "leaky_relu": lambda x: activation.leaky_relu(x, 0.2),
     "linear": lambda x: x,
     "log_softmax": lambda x: reduction.log_softmax(x, [-1]),
     "mish": activation.mish,
@@ -62,10 +69,20 @@ def activation_called(name: str | None) -> Callable[[Value], Value]:
     return _ACTIVATIONS[option("the activation", name or "linear", _ACTIVATIONS)]
 
 
+class Writer(Enum):
+    """What saved the model. A few layers compute differently in each, and the weights were trained for that."""
+
+    TFJS = auto()
+    KERAS_2 = auto()
+    KERAS_3 = auto()
+
+
 @dataclass(frozen=True)
 class Store:
     builder: Builder
     weights: Weights
+    writer: Writer
+    masks: dict[Value, Value] = field(default_factory=dict)  # which steps of a tensor count, over its leading axes
     constants: dict[str, Value] = field(default_factory=dict)  # so that a shared layer shares its weights
 
     @cached_property
@@ -111,6 +128,16 @@ class Context:
             weight.builder.require_equal(size, size if wanted is None else wanted, message)
         return weight
 
+    def mask(self, x: Value) -> Value | None:
+        return self.store.masks.get(x)
+
+    def masked(self, x: Value, mask: Value | None) -> Value:
+        """The same tensor, with this mask or none. Its other readers keep the mask that it had."""
+        x = Value(x.builder, x.node)
+        if mask is not None:
+            self.store.masks[x] = mask
+        return x
+
     def finish(self, y: Value, use_bias: bool, activation: str | None) -> Value:
         return activation_called(activation)(y + self.weight("bias", y.shape[-1:]) if use_bias else y)
 
@@ -126,7 +153,12 @@ class Context:
         # Mostly, a null leaves an option at its default.
         options = {key: value for key, value in config.items() if not _IDLE.fullmatch(key)}
         options = {key: value for key, value in options.items() if value is not None or key in _NULL_MATTERS}
-        return LAYERS[kind](inner, floats, options)
+        given = list(map(self.masked, floats, map(self.mask, inputs)))
+        results = LAYERS[kind](inner, given, options)
+        if _KEEP_MASK.fullmatch(kind):
+            return [self.masked(results[0], self.mask(inputs[0]))]
+        # A layer that changes nothing, such as a Reshape, may give back its input.
+        return [self.masked(y, None) if y in given else y for y in results]
 
     def run(self, network: Network, inputs: Mapping[str, Value], outputs: Sequence[Port]) -> list[Value]:
         results: dict[Call, list[Value]] = {(name, 0): [value] for name, value in inputs.items()}

@@ -9,8 +9,11 @@ from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
 from gpuconv.nn import recurrent
 from gpuconv.nn.linear import matmul
-from gpuconv.nn.movement import concat, move_axis, reshape, split, transpose
+from gpuconv.nn.movement import concat, flip, move_axis, reshape, split, transpose
 from gpuconv.nn.recurrent import Cell, State
+from gpuconv.nn.reduction import standardize
+
+_NORM_EPSILON = 1e-8
 
 
 def _times(x: Value, weights: Value) -> Value:
@@ -49,16 +52,57 @@ def lstm(
     time_major: bool,
     diagonal_recurrent_tensors: bool,
 ) -> Value:
+    if len(inputs) not in (19, 23):
+        raise ModelError(f"it has {len(inputs) + 1} inputs, not 20 or 24")
+    if diagonal_recurrent_tensors:
+        raise UnsupportedError("diagonal weights are not supported; export the plain LSTM")
+    return _lstm(x, inputs, fused_activation_function, cell_clip, proj_clip, time_major)
+
+
+@op("BIDIRECTIONAL_SEQUENCE_LSTM")
+def both_ways(
+    x: Value,
+    *inputs: Value | None,
+    fused_activation_function: str,
+    cell_clip: float,
+    proj_clip: float,
+    time_major: bool,
+    merge_outputs: bool,
+) -> list[Value]:
+    """A second sequence is read by both ways if it has weights of its own, and else is the backward one's input."""
+    if len(inputs) != 47:
+        raise ModelError(f"it has {len(inputs) + 1} inputs, not 48")
+    second, time, results = inputs[38], 0 if time_major else 1, []
+    for way in 0, 1:
+        own = [*inputs[17 * way :][:17], *inputs[34 + 2 * way :][:2]]
+        more, sequence = inputs[39 + 4 * way :][:4], second if way and second else x
+        if second and any(more):
+            sequence = concat([x, second], -1)
+            own[:4] = [a and b and concat([a, b], 1) for a, b in zip(own, more)]
+        y = _lstm(
+            flip(sequence, time) if way else sequence, own, fused_activation_function, cell_clip, proj_clip, time_major
+        )
+        results.append(flip(y, time) if way else y)
+    return [concat(results, -1)] if merge_outputs else results
+
+
+def _lstm(
+    x: Value, inputs: Sequence[Value | None], activation: str, cell_clip: float, proj_clip: float, time_major: bool
+) -> Value:
     """Weights come in groups by gate: input, forget, candidate, output. With no input gate, that is 1 - forget.
 
-    Clipping and projection act inside the step, which is why the plain cell of `nn` does not serve.
+    Clipping, normalisation and projection act inside the step, which is why the plain cell of `nn` does not serve.
     """
-    if len(inputs) not in (19, 23) or inputs[17] is None or inputs[18] is None:
-        raise ModelError(f"it has {len(inputs) + 1} inputs, not 20 or 24 with a state")
-    if diagonal_recurrent_tensors or any(norm is not None for norm in inputs[19:]):
-        raise UnsupportedError("layer normalisation and diagonal weights are not supported; export the plain LSTM")
-    groups = ("ifco", inputs[0:4]), ("ifco", inputs[4:8]), ("ifo", inputs[8:11]), ("ifco", inputs[11:15])
-    forward, again, peepholes, biases = ({g: w for g, w in zip(*group) if w is not None} for group in groups)
+    if inputs[17] is None or inputs[18] is None:
+        raise ModelError("it has no state")
+    groups = (
+        ("ifco", inputs[:4]),
+        ("ifco", inputs[4:8]),
+        ("ifo", inputs[8:11]),
+        ("ifco", inputs[11:15]),
+        ("ifco", inputs[19:]),
+    )
+    forward, again, peepholes, biases, norms = ({g: w for g, w in zip(*group) if w is not None} for group in groups)
     projection, projection_bias = inputs[15:17]
     gates, size = list(forward), forward["o"].shape[0]
     weights, recurrent_weights, bias = (concat([group[g] for g in gates], 0) for group in (forward, again, biases))
@@ -67,18 +111,20 @@ def lstm(
         hidden, memory = state
         sums = dict(zip(gates, split(drive + _times(hidden, recurrent_weights), 1, [size] * len(gates))))
 
-        def opening(gate: str, seen: Value) -> Value:
-            return ops.sigmoid(sums[gate] + peepholes[gate] * seen if gate in peepholes else sums[gate])
+        def total(gate: str, seen: Value) -> Value:
+            y = sums[gate] + peepholes[gate] * seen if gate in peepholes else sums[gate]
+            return standardize(y, [1], _NORM_EPSILON) * norms[gate] + biases[gate] if norms else y
 
-        keep = opening("f", memory)
-        write = opening("i", memory) if "i" in sums else 1 - keep
-        memory = _clip(keep * memory + write * activate(sums["c"], fused_activation_function), cell_clip)
-        hidden = opening("o", memory) * activate(memory, fused_activation_function)
+        keep = ops.sigmoid(total("f", memory))
+        write = ops.sigmoid(total("i", memory)) if "i" in sums else 1 - keep
+        memory = _clip(keep * memory + write * activate(total("c", memory), activation), cell_clip)
+        hidden = ops.sigmoid(total("o", memory)) * activate(memory, activation)
         if projection is not None:
             hidden = _clip(activate(_times(hidden, projection), "NONE", projection_bias), proj_clip)
         return [hidden, memory]
 
-    return _over_time(step, _times(x, weights) + bias, [inputs[17], inputs[18]], time_major)
+    drive = _times(x, weights)
+    return _over_time(step, drive if norms else drive + bias, [inputs[17], inputs[18]], time_major)
 
 
 def _clip(x: Value, limit: float) -> Value:
