@@ -28,11 +28,11 @@ def decode(text: bytes, name: str) -> Manifest:
         raise BundleError(
             f"{name} has format version {version}, and this gpuconv reads up to {VERSION}; upgrade gpuconv"
         )
-    if data.pop("sha256", None) != hashlib.sha256(_canonical(data)).hexdigest():
-        raise damaged
     try:
+        if data.pop("sha256", None) != hashlib.sha256(_canonical(data)).hexdigest():
+            raise damaged
         return _build(Manifest, data)
-    except (TypeError, KeyError):
+    except (TypeError, KeyError, RecursionError):
         raise damaged from None
 
 
@@ -50,7 +50,7 @@ def _build(kind: Any, data: Any) -> Any:
     origin, arguments = get_origin(kind) or kind, get_args(kind)
     if origin is types.UnionType:
         return None if data is None else _build(arguments[0], data)
-    if not isinstance(data, dict if dataclasses.is_dataclass(kind) else origin):
+    if type(data) is not (dict if dataclasses.is_dataclass(kind) else origin):
         raise TypeError
     if origin is list:
         return [_build(arguments[0], item) for item in data]

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from gpuconv.bundle import codec
 from gpuconv.bundle.manifest import Blob, Kernel, Manifest, Plan
+from gpuconv.bundle.validate import InvalidError, check_files, check_manifest
 from gpuconv.errors import BundleError, choices
 
 MANIFEST = "manifest.json"
@@ -113,7 +114,7 @@ def is_bundle(path: Path) -> bool:
 
 
 def load(folder: str | os.PathLike[str]) -> Bundle:
-    """Read a bundle from its folder, checking every file against its hash."""
+    """Read a bundle from its folder, checking every file against its hash, and the manifest against itself."""
     folder = Path(folder)
     folder = folder.parent if folder.name == MANIFEST else folder
     if not os.path.isfile(folder / MANIFEST):
@@ -122,7 +123,13 @@ def load(folder: str | os.PathLike[str]) -> Bundle:
         )
     with _locked(folder, shared=True), ThreadPoolExecutor(os.cpu_count()) as pool:  # hashing frees Python's lock
         manifest = codec.decode(_read(folder / MANIFEST), str(folder / MANIFEST))
-        return Bundle(manifest, list(pool.map(lambda blob: _read_blob(folder, blob), manifest.blobs)))
+        try:
+            check_manifest(manifest)
+            blobs = list(pool.map(lambda blob: _read_blob(folder, blob), manifest.blobs))
+            check_files(manifest, blobs)
+        except InvalidError as error:
+            raise BundleError(f"{folder / MANIFEST} is damaged: {error} is wrong; convert the model again") from None
+    return Bundle(manifest, blobs)
 
 
 def _read_blob(folder: Path, blob: Blob) -> bytes:

@@ -8,7 +8,7 @@ import numpy as np
 
 NUMBERS = [0, 0, 1, 1, -1, -1, 2, 3, -2, 4, 5, 7, -9, 64, 255, 2**31 - 1, -(2**31), 2**32, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -1.0, 0.5, 1e-30, 1e30, math.inf, -math.inf, math.nan]
-TEXTS = ["", " ", "x", "../x", "a:1", "^a", "é\n\0", "__proto__", "9" * 5000]
+TEXTS = ["", " ", "x", "../x", "a:1", "^a", "é\n\0", "\ud800", "__proto__", "9" * 5000]
 
 
 def flip_bytes(data, random):

@@ -1,15 +1,19 @@
 """Each subject writes a valid file with a few changes into a folder, and returns what a user would do with it."""
 
 import copy
+import hashlib
+import io
 import json
 import struct
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 import gpuconv
+from gpuconv.bundle import codec
+from gpuconv.bundle.validate import check_files, check_manifest
 from gpuconv.target import TARGETS
 from tests.fuzz.mutations import flip_bytes, mutate_message, mutate_tree, set_word
 
@@ -25,7 +29,12 @@ def _flipped(path, random):
 
 
 def _converter(path, random, **options):
-    return partial(gpuconv.convert, path, targets=[random.choice(TARGETS)], **options)
+    def convert(target):
+        made = gpuconv.convert(path, targets=[target], **options)
+        check_manifest(made.manifest)  # what converts must load
+        check_files(made.manifest, made.blobs)
+
+    return partial(convert, random.choice(TARGETS))
 
 
 def _edit_json(path, random):
@@ -89,7 +98,7 @@ def tflite(folder, random):
         model = copy.deepcopy(original)
         for _ in _times(random):
             mutate_tree(model.root, random, typed=True)
-        with suppress(TypeError, AttributeError, OverflowError, struct.error):  # the format cannot hold the change
+        with suppress(TypeError, AttributeError, UnicodeError, OverflowError, struct.error):  # the format cannot hold the change
             return _converter(model.save(folder), random)
     _flipped(path := original.save(folder), random)
     return _converter(path, random)
@@ -170,4 +179,61 @@ def config(folder, random):
     return partial(read_limits, path) if source.parent.name == "limits" else lambda: Config(path, config_keys()).jobs()
 
 
-SUBJECTS = {subject.__name__: subject for subject in (onnx, tflite, tfjs_graph, tfjs_layers, config)}
+@cache
+def sample_bundle(number, target):
+    from tests.graphs import parse
+
+    weights = {"w": np.arange(64, dtype=np.float32).reshape(8, 8), "most": np.int64(3), "go": np.bool_(True)}
+    lookup = "(float[N, 8] x, int64[2] at) => (float[2, 8] y) { p = MatMul(x, w) s = Softmax(p) y = Gather(s, at) }"
+    control = """(float[N, 8] x, float[8] old) => (float[N, 8] y, float[8] new) {
+        y = Loop(most, go, x) <body = b (int64 i, bool c, float[N, 8] v) => (bool d, float[N, 8] u) {
+            u = MatMul(v, w) t = ReduceMax <keepdims = 0> (u) d = Cast <to = 9> (t)
+        }>
+        new = Cos(old)
+    }"""
+    split = {"max_binding_bytes": 512, "max_texture_size": 8}
+    text, options = [(lookup, {}), (lookup, {"limits": split, "precision": "fp16"}), (control, {"state": {"old": "new"}})][
+        number
+    ]
+    return gpuconv.convert(parse(text, **weights), targets=[target], dims={"N": (1, 40)}, **options)
+
+
+def seal(tree):
+    """A manifest with the hash that fits it."""
+    tree = {key: value for key, value in tree.items() if key != "sha256"}
+    return json.dumps({**tree, "sha256": hashlib.sha256(codec._canonical(tree)).hexdigest()}).encode()
+
+
+def bundle(folder, random):
+    from gpuconv.cli import cli
+    from gpuconv.cli.chain import run_chain
+
+    original = sample_bundle(random.randrange(3), random.choice(TARGETS))
+    files, way = original.files(), random.random()
+    tree = json.loads(files["manifest.json"])
+    if way < 0.1:
+        name = random.choice(["manifest.json", *(blob.file for blob in original.manifest.blobs)])
+        files[name] = flip_bytes(files[name], random)
+    elif way < 0.2:
+        blob = tree["blobs"][original.plan().notes]
+        mutate_tree(notes := json.loads(files[blob["file"]]), random)
+        files[blob["file"]] = data = json.dumps(notes).encode()
+        blob |= {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+    else:
+        for _ in _times(random):
+            mutate_tree(tree, random)
+    for name, data in (files if way < 0.1 else files | {"manifest.json": seal(tree)}).items():
+        (folder / name).write_bytes(data)
+
+    def use():
+        with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8", "backslashreplace")):
+            run_chain(cli, ["inspect", str(folder), "--tensors"])
+        with gpuconv.Session(loaded := gpuconv.load(folder)) as session:
+            if loaded.plan().control == original.plan().control:  # other statements are a program that may not end
+                feed = {"x": np.ones((33, 8), np.float32), "at": np.array([0, 32])}
+                session.run({t.name: feed[t.name] for t in original.manifest.inputs if t.name in feed})
+
+    return use
+
+
+SUBJECTS = {subject.__name__: subject for subject in (onnx, tflite, tfjs_graph, tfjs_layers, config, bundle)}
