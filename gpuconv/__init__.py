@@ -18,6 +18,7 @@ from gpuconv.errors import (
 if TYPE_CHECKING:
     from gpuconv.api import convert
     from gpuconv.bundle import Bundle, load
+    from gpuconv.plugins import operator, wgsl_operator
     from gpuconv.runtime.adapters import Adapter, adapters
     from gpuconv.runtime.device import Device, Future, Kernel, Tensor
     from gpuconv.runtime.session import Session
@@ -43,11 +44,15 @@ __all__ = [
     "adapters",
     "convert",
     "load",
+    "operator",
+    "wgsl_operator",
 ]
 
 # Loaded on first use, so that the command line starts fast and running a bundle never loads the compiler.
 _HOMES = {
     "convert": "api",
+    "operator": "plugins",
+    "wgsl_operator": "plugins",
     "Bundle": "bundle",
     "load": "bundle",
     "Adapter": "runtime.adapters",

@@ -7,7 +7,20 @@ import gpuconv
 
 ROOT = Path(gpuconv.__file__).parent
 ORDER = [
-    *("errors", "caps", "target", "progress", "options", "wgsl", "bundle", "ir", "nn", "importers", "passes"),
+    *(
+        "errors",
+        "caps",
+        "target",
+        "progress",
+        "options",
+        "wgsl",
+        "bundle",
+        "ir",
+        "nn",
+        "plugins",
+        "importers",
+        "passes",
+    ),
     *("layout", "schedule", "codegen", "targets", "dump", "compiler", "runtime", "api", "backend", "profile", "batch"),
     *("cli", "__main__"),
 ]

@@ -29,6 +29,7 @@ _MODEL_KEYS = (
     "fix",
     "bounds",
     "state",
+    "plugins",
     "image_inputs",
     "image_mean",
     "image_scale",
@@ -36,6 +37,7 @@ _MODEL_KEYS = (
 )
 _FLAGS = {
     "bounds": "bound",
+    "plugins": "plugin",
     "shapes": "shape",
     "dims": "dim",
     "outputs": "output",
@@ -89,7 +91,7 @@ class Job:
         self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
     ) -> Compilation:
         if self.source:
-            _refuse(
+            refuse(
                 {"MODEL": source, **{key: options.get(key) for key in _MODEL_KEYS}},
                 "comes too late; give it to the first command",
             )
@@ -98,10 +100,13 @@ class Job:
             return self.compilation
         if not source:
             raise UsageError("no model was given; put its path after the first command")
+        from gpuconv import plugins
         from gpuconv.compiler import Compilation
         from gpuconv.profile.pictures import input_shapes
 
-        fix = {name: _constant(name, text) for name, text in options["fix"].items()}
+        for path in options.get("plugins") or ():
+            plugins.load(path)
+        fix = {name: constant(name, text) for name, text in options["fix"].items()}
         pixels = {"mean": options.get("image_mean"), "scale": options.get("image_scale")}
         images = dict.fromkeys(options.get("image_inputs", ()), pixels)
         if any(pixels.values()) and not images:
@@ -127,7 +132,7 @@ class Job:
         self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
     ) -> Compilation:
         if self.laid_out:
-            _refuse(
+            refuse(
                 {key: options[key] for key in options if key not in _MODEL_KEYS},
                 "comes too late; give it to an earlier command",
             )
@@ -159,8 +164,8 @@ class Job:
         elif self.compilation or not self.bundle:
             return self.emit(source, options, inputs)
         else:
-            _refuse({"MODEL": source}, "comes too late; give it to the first command")
-        _refuse(options, f"applies to a model, and {self.source} is a bundle; drop it, or give the model")
+            refuse({"MODEL": source}, "comes too late; give it to the first command")
+        refuse(options, f"applies to a model, and {self.source} is a bundle; drop it, or give the model")
         return self.bundle
 
     def open_at_sizes(
@@ -193,7 +198,7 @@ class Job:
         return folder
 
 
-def _refuse(options: Mapping[str, Any], reason: str) -> None:
+def refuse(options: Mapping[str, Any], reason: str) -> None:
     for key, value in options.items():
         if value:
             raise UsageError(f"{value if key == 'MODEL' else '--' + _FLAGS.get(key, key.replace('_', '-'))} {reason}")
@@ -208,7 +213,7 @@ def _names(item: str) -> list[str]:
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 
-def _constant(name: str, text: str) -> Any:
+def constant(name: str, text: str, flag: str = "--fix") -> Any:
     if text.endswith((".npy", ".npz")):
         from gpuconv.profile.samples import read_inputs
 
@@ -221,4 +226,4 @@ def _constant(name: str, text: str) -> Any:
     try:
         return float(text)
     except ValueError:
-        raise UsageError(f"--fix {name} needs a number, a list such as 1,2,3 or a .npy file, not {text!r}") from None
+        raise UsageError(f"{flag} {name} needs a number, a list such as 1,2,3 or a .npy file, not {text!r}") from None

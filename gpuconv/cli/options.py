@@ -53,6 +53,7 @@ model_options = _together(
     ),
     click.option("--image-mean", metavar="R,G,B", help="Subtracted from its pixels, which are 0..255.  [default: 0]"),
     click.option("--image-scale", metavar="R,G,B", help="What they are then multiplied by.  [default: 1/255]"),
+    click.option("--plugin", "plugins", multiple=True, type=PATH, metavar="FILE.py", help="Load custom operators."),
     click.option("--dump", type=PATH, metavar="DIR", help="Write the graph as text after each stage."),
 )
 target_options = _together(
@@ -76,6 +77,11 @@ convert_options = _together(model_options, target_options)
 input_options = _together(
     click.option("--inputs", "archive", type=PATH, metavar="FILE.npz", help="Inputs by name."),
     _pairs("--input", "files", "NAME=FILE", "One input: a .npy file or a picture.", split_last=False),
+)
+kernel_options = _together(
+    click.option("--entry", metavar="NAME", help="For a .wgsl file: the entry point, if it has several."),
+    click.option("--threads", metavar="X,Y,Z", help="Its invocations.  [default: one for each element written]"),
+    _pairs("--param", "param", "NAME=VALUE", "A uniform of it, or a member of one: a number or a list."),
 )
 adapter_option = click.option(
     "--adapter",

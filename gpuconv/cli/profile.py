@@ -8,8 +8,17 @@ from typing import Any
 
 import click
 
-from gpuconv.cli.job import Job
-from gpuconv.cli.options import PATH, convert_options, input_options, json_option, pixels_option, source_argument
+from gpuconv.cli.job import Job, refuse
+from gpuconv.cli.kernels import kernel_settings, open_call
+from gpuconv.cli.options import (
+    PATH,
+    convert_options,
+    input_options,
+    json_option,
+    kernel_options,
+    pixels_option,
+    source_argument,
+)
 from gpuconv.cli.output import deliver, progress_bar, write_file
 from gpuconv.errors import DeviceError, UsageError, choices
 from gpuconv.target import TARGETS
@@ -37,6 +46,7 @@ _ANY: Sequence[str | None] = (None,)
 )
 @click.option("--roofline/--no-roofline", default=True, help="Measure the adapter's ceilings.  [default: on]")
 @click.option("--all", "every_kernel", is_flag=True, help="List every kernel, in order, with all its source nodes.")
+@kernel_options
 @convert_options
 @click.pass_obj
 def profile(
@@ -55,7 +65,7 @@ def profile(
     every_kernel: bool,
     **options: Any,
 ) -> None:
-    """Time a model or a bundle, kernel by kernel.
+    """Time a model or a bundle kernel by kernel, or a .wgsl file.
 
     Inputs may be .npy or .npz files, or pictures. Those that are not given are made up, at the largest sizes.
     For a bundle, --shape and --dim pick other sizes, and --target picks among its plans.
@@ -66,6 +76,15 @@ def profile(
     from gpuconv.profile.trace import trace as trace_events
     from gpuconv.profile.webpage import profile_page
 
+    if settings := kernel_settings(source, options):
+        from gpuconv.profile.kernels import profile_call
+
+        refuse({"html": html, "trace": trace}, "applies to a model")
+        refuse({"adapter": adapters[1:]}, "is given once for a .wgsl file")
+        with open_call(settings, read_inputs(archive, {n: Path(f) for n, f in files.items()}), job.adapter) as call:
+            report = profile_call(call, runs, seconds or 1.0)
+        deliver(report, json_path, lambda _, out: out.print(terminal.facts(terminal.profile_facts(report))))
+        return
     targets = options["targets"]
     for target in set(targets).difference(TARGETS):
         raise UsageError(f"target cannot be {target!r}; {choices(target, TARGETS)}")

@@ -1,15 +1,29 @@
 """`gpuconv run`."""
 
-import io
-import zipfile
+from __future__ import annotations
+
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuconv.cli.job import Job
-from gpuconv.cli.options import PATH, adapter_option, convert_options, input_options, pixels_option, source_argument
+from gpuconv.cli.job import Job, refuse
+from gpuconv.cli.kernels import kernel_settings, open_call
+from gpuconv.cli.options import (
+    PATH,
+    adapter_option,
+    convert_options,
+    input_options,
+    kernel_options,
+    pixels_option,
+    source_argument,
+)
 from gpuconv.cli.output import progress_bar, write_file
+from gpuconv.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 @click.command()
@@ -17,7 +31,9 @@ from gpuconv.cli.output import progress_bar, write_file
 @input_options
 @pixels_option
 @click.option("-o", "--out", "result", type=PATH, metavar="OUT.npz", help="Save the outputs.")
+@click.option("--sequence", is_flag=True, help="Run once for each entry along the inputs' first axis, keeping --state.")
 @adapter_option
+@kernel_options
 @convert_options
 @click.pass_obj
 def run(
@@ -27,41 +43,65 @@ def run(
     files: dict[str, str],
     pixels: str | None,
     result: Path | None,
+    sequence: bool,
     adapter: str | None,
     **options: Any,
 ) -> None:
-    """Run a model or a bundle once.
+    """Run a model, a bundle or a .wgsl file.
 
     A model takes the shapes that it leaves free from the inputs.
     """
-    import numpy as np
-
     from gpuconv.profile import terminal
-    from gpuconv.profile.samples import read_inputs
+    from gpuconv.profile.samples import pack_arrays, read_inputs
     from gpuconv.runtime.session import Session
     from gpuconv.runtime.state import State
 
     inputs = read_inputs(archive, {name: Path(file) for name, file in files.items()}, pixels)
-    bundle = job.open(source, options, inputs)
-    inputs = job.still_inputs(inputs)
-    State(bundle.manifest).check(inputs)  # before the kernels take their time to compile
-    with progress_bar() as progress, Session(bundle, adapter=adapter or job.adapter, progress=progress) as session:
-        progress("running", 0, None)
-        outputs = session.run(inputs)
-
+    if settings := kernel_settings(source, options):
+        refuse({"sequence": sequence}, "applies to a model")
+        with open_call(settings, inputs, adapter or job.adapter) as call:
+            outputs, place = call.run(), call.device.adapter
+    else:
+        feeds = _entries(inputs) if sequence else [inputs]
+        bundle = job.open(source, options, feeds[0])
+        feeds = list(map(job.still_inputs, feeds))
+        State(bundle.manifest).check(feeds[0])  # before the kernels take their time to compile
+        with progress_bar() as progress, Session(bundle, adapter=adapter or job.adapter, progress=progress) as session:
+            progress("running", 0, None)
+            outputs = _stacked(list(session.map(feeds))) if sequence else session.run(feeds[0])
+        place = session.adapter
     if result:
-        data = io.BytesIO()
-        with zipfile.ZipFile(data, "w") as npz:  # numpy.savez would choke on an output called "file"
-            for name, array in outputs.items():
-                with npz.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)
-        write_file(result, data.getvalue())
+        write_file(result, pack_arrays(outputs))
     listing = terminal.table(["output", "type", "shape"], ["min", "max", "mean"])
     for name, array in outputs.items():
-        figures = [
-            f"{float(f(array.astype(np.float64))):.4g}" if array.size else "-" for f in (np.min, np.max, np.mean)
-        ]
-        listing.add_row(terminal.plain(name), str(array.dtype), str(list(array.shape)), *figures)
+        kind = "struct" if array.dtype.names else str(array.dtype)
+        listing.add_row(terminal.plain(name), kind, str(list(array.shape)), *_figures(array))
     terminal.console(stderr=job.json_on_stdout).print(
-        listing, f"ran on {session.adapter}" + (f"; wrote {result}" if result else "")
+        listing, f"ran on {place}" + (f"; wrote {result}" if result else "")
     )
+
+
+def _entries(inputs: Mapping[str, np.ndarray]) -> list[dict[str, np.ndarray]]:
+    lengths = {name: len(array) if array.ndim else 0 for name, array in inputs.items()}
+    if len(set(lengths.values())) != 1 or 0 in lengths.values():
+        raise InputError(f"--sequence needs inputs whose first axes are equally long, and they are {lengths}")
+    return [{name: array[number, ...] for name, array in inputs.items()} for number in range(max(lengths.values()))]
+
+
+def _stacked(results: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """An output whose shape changes is listed run by run."""
+    import numpy as np
+
+    stacked: dict[str, np.ndarray] = {}
+    for name in results[0]:
+        arrays = [outputs[name] for outputs in results]
+        alike = len({array.shape for array in arrays}) == 1
+        stacked |= {name: np.stack(arrays)} if alike else {f"{name}.{n}": array for n, array in enumerate(arrays)}
+    return stacked
+
+
+def _figures(array: np.ndarray) -> list[str]:
+    if not array.size or array.dtype.names:
+        return ["-"] * 3
+    values = array.astype(float)
+    return [f"{figure:.4g}" for figure in (values.min(), values.max(), values.mean())]

@@ -19,5 +19,5 @@ def refuse_unsupported(nodes: Iterable[tuple[str, str]]) -> None:
         more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
         count = f"{len(names)} node{'s' if len(names) > 1 else ''}"
         lines.append(f"  {operator} ({count}): {', '.join(names[:_NAMES_SHOWN])}{more}")
-    lines.append("Cut the model before them with --output TENSOR, or export it without them.")
+    lines.append("Cut the model before them with --output TENSOR, export it without them, or add them with --plugin.")
     raise UnsupportedError("\n".join(lines))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import shlex
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,7 +25,7 @@ from gpuconv.ir.graph import Graph, ancestors
 from gpuconv.ir.index import Index, Poly, Symbol
 from gpuconv.ir.interpreter import evaluate
 from gpuconv.ir.liveness import without_dead_statements
-from gpuconv.ir.nodes import Constant, Input, Map, Node, Operand, Reduce, neutral
+from gpuconv.ir.nodes import Constant, Foreign, Input, Map, Node, Operand, Reduce, neutral
 from gpuconv.ir.ops import Arithmetic
 from gpuconv.ir.shape import Shape, describe, max_elements
 from gpuconv.options import Interface
@@ -44,6 +44,7 @@ class Frame:
     statements: list[Statement] = field(default_factory=list)
     reads: ChainMap[Expr, Index] = field(default_factory=ChainMap)  # scalars that are symbols by now
     guarded: ChainMap[Index, None] = field(default_factory=ChainMap)
+    built: ChainMap[Hashable, Value] = field(default_factory=ChainMap)  # results that an operator may give again
     depth: int = 0
 
 
@@ -166,10 +167,15 @@ class Builder:
         outer = self.frame
         if outer.depth == MAX_DEPTH:
             raise UnsupportedError(f"branches and loops nest more than {MAX_DEPTH} deep")
-        return self.within(Frame(outer, [], outer.reads.new_child(), outer.guarded.new_child(), outer.depth + 1))
+        return self.within(
+            Frame(
+                outer, [], outer.reads.new_child(), outer.guarded.new_child(), outer.built.new_child(), outer.depth + 1
+            )
+        )
 
     def symbol(self, least: int, most: int) -> Symbol:
         """A new size, for a statement to set."""
+        assert least >= 0, "runtimes hold sizes unsigned"
         taken = {*self._symbols, *(s.name for node in self._inputs for s in node.symbols)}
         name = f"{self.source or 'size'}#{len(taken)}"
         while name in taken:
@@ -264,7 +270,7 @@ class Value(Arithmetic):
 
     @property
     def is_constant(self) -> bool:
-        return not any(isinstance(node, Input) or node.symbols for node in ancestors([self.node]))
+        return not any(isinstance(node, Input | Foreign) or node.symbols for node in ancestors([self.node]))
 
     @property
     def is_cheap(self) -> bool:
@@ -332,6 +338,8 @@ def _evaluate_small(node: Node) -> Node | None:
     if not node.operands or any(
         ix.symbols(sum(o.shape)) or max_elements(o.shape) > _EAGER_ELEMENTS for o in node.operands
     ):
+        return None
+    if isinstance(node, Foreign):
         return None
     tables = [source for source in node.inputs if not isinstance(source, Constant)]
     if not tables and not any(operand.body.symbols for operand in node.operands):

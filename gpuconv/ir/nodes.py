@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gpuconv.errors import UnsupportedError
 from gpuconv.ir import ops
 from gpuconv.ir.dtypes import INT32, DType, extremes
 from gpuconv.ir.expr import Const, Expr, Load, Param, const, replace, transform
@@ -301,3 +302,28 @@ class Attention(Node):
         products = MatMul(operands=(q, k.transpose([*range(rank - 2), rank - 1, rank - 2])), sources=self.sources)
         scores = Operand(score.shape, replace(score.body, {Param(0, self.dtype): products.read().body}))
         return MatMul(operands=(Rows.softmax(scores, self.sources).read(), v), sources=self.sources)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Foreign(Node):
+    """A plugin's WGSL. It binds its operands in order, each stored row-major, and then its result."""
+
+    code: str
+    dims: Shape
+    element: DType
+    grid: Shape
+    invocations: int  # of a workgroup
+
+    @property
+    def shape(self) -> Shape:
+        return self.dims
+
+    @property
+    def dtype(self) -> DType:
+        return self.element
+
+    def expand(self) -> Node:
+        raise UnsupportedError(
+            f"{', '.join(self.sources)} is written in WGSL, which runs only on webgpu; "
+            "for other targets, register it as a Python function"
+        )

@@ -53,7 +53,7 @@ def format_node(node: Node, name_of: Callable[[Node], str]) -> str:
     if isinstance(node, Constant):
         text += f" {node.data.tolist()}" if node.data.size <= 4 else ""
     else:
-        extra = (field.name for field in dataclasses.fields(node) if field.name not in _COMMON_FIELDS)
+        extra = (field.name for field in dataclasses.fields(node) if field.name not in {*_COMMON_FIELDS, "code"})
         text += "".join(f" {name}={getattr(node, name)}" for name in extra if getattr(node, name))
     text += f"  # {', '.join(node.sources)}" if node.sources else ""
     for operand in node.operands:

@@ -10,7 +10,7 @@ from gpuconv.ir import index as ix
 from gpuconv.ir.expr import Choose, Const, Expr, Load, const, walk
 from gpuconv.ir.graph import Uses, inline
 from gpuconv.ir.interpreter import evaluate
-from gpuconv.ir.nodes import Codes, Constant, Input, Map, Node, Operand, Stored
+from gpuconv.ir.nodes import Codes, Constant, Foreign, Input, Map, Node, Operand, Stored
 from gpuconv.ir.shape import max_elements
 
 _FREE_BYTES = 1 << 14  # a folded constant may outgrow what it replaces by this much
@@ -36,6 +36,8 @@ def fold_constants(node: Node, uses: Uses) -> Node | None:
     if isinstance(node, Constant):
         return _as_fill(node)
     if not node.operands or not all(map(is_static, node.operands)) or (not node.inputs and is_view(node)):
+        return None
+    if isinstance(node, Foreign):
         return None
     stored = sum(source.data.nbytes for source in node.inputs if isinstance(source, Constant))
     steps = max(max_elements(operand.shape) for operand in node.operands)

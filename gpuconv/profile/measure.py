@@ -5,6 +5,7 @@ import platform
 import re
 import statistics
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ from gpuconv.runtime.feed import check_inputs
 from gpuconv.runtime.session import Session
 
 REPORT_VERSION = 1
+IN_FLIGHT = 3
 _TURNS = 5
 _MAX_RUNS, _KERNEL_RUNS = 5000, 50
 _WARM_UP_SECONDS = 0.25, 3.0  # at least, at most
@@ -46,7 +48,7 @@ def profile(
     given = dict(inputs or {})
     with Session(bundle, target=target, adapter=adapter, progress=progress) as session:
         progress("first run", 0, None)
-        feed, _, first = first_run(session, chosen_sizes(bundle.manifest, interface or Interface(), given), given)
+        feed, outputs, first = first_run(session, chosen_sizes(bundle.manifest, interface or Interface(), given), given)
         arrays, sizes = check_inputs(bundle.manifest, feed)
         program = session.program
 
@@ -64,10 +66,10 @@ def profile(
         for turn in range(_TURNS):  # runs and kernels take turns, so that both see the machine in the same states
             progress("timing", turn, _TURNS)
             least, most = ((runs + turn) // _TURNS,) * 2 if runs else (1, _MAX_RUNS // _TURNS)
-            latencies += _repeat(run, seconds / _TURNS, least, most)
-            passes += _repeat(time_kernels, seconds / _TURNS / 2, 1, _KERNEL_RUNS // _TURNS)
+            latencies += repeat(run, seconds / _TURNS, least, most)
+            passes += repeat(time_kernels, seconds / _TURNS / 2, 1, _KERNEL_RUNS // _TURNS)
         kernels, elapsed, used = zip(*passes)
-        transfers = _repeat(lambda: program.time_transfers(arrays, sizes), 0.1, 3, 100)
+        transfers = repeat(lambda: program.time_transfers(arrays, sizes), 0.1, 3, 100)
         report: dict[str, Any] = {
             "format": "gpuconv-profile",
             "version": REPORT_VERSION,
@@ -94,12 +96,34 @@ def profile(
             "memory_map": memory_map(session.plan),
             "ceilings": None,
         }
+        sent, received = (sum(4 * np.size(array) for array in group) for group in (arrays, outputs.values()))
+        report["transfers"] = rates(int(sent), int(received), report["phases_ms"])
+        count = int(np.clip(seconds * 250 / report["latency_ms"]["median"], IN_FLIGHT + 1, 2000))
+        report["pipelined"] = _pipelined(session, feed, count) if session.device else None
     if roofline:
         progress("measuring the adapter's ceilings", 0, None)
         report["ceilings"] = measure_ceilings(session.target, session.adapter)
         for kernel in report["kernels"]:
             kernel.update(place(kernel, report["ceilings"]))
     return {**report, "advice": advise(report)}
+
+
+def rates(sent: int, received: int, phases: Mapping[str, float]) -> dict[str, Any]:
+    return {
+        "upload_bytes": sent,
+        "upload_gb_per_s": sent / phases["input_copy"] / 1e6 if phases["input_copy"] else None,
+        "download_bytes": received,
+        "download_gb_per_s": received / phases["readback"] / 1e6 if phases["readback"] else None,
+    }
+
+
+def _pipelined(session: Session, feed: Mapping[str, np.ndarray], count: int) -> dict[str, Any]:
+    """A first few runs make the staging buffers."""
+    list(session.map([feed] * min(count - IN_FLIGHT, IN_FLIGHT), in_flight=IN_FLIGHT))
+    start = time.perf_counter()
+    deque(session.map([feed] * count, in_flight=IN_FLIGHT), maxlen=0)
+    ms = (time.perf_counter() - start) * 1e3 / count
+    return {"in_flight": IN_FLIGHT, "ms": ms, "runs_per_s": 1e3 / ms}
 
 
 def describe_adapter(adapter: Adapter) -> dict[str, Any]:
@@ -129,7 +153,7 @@ def warm(run: Callable[[], float]) -> dict[str, Any]:
             next_look = spent * 1.5
 
 
-def _repeat(measure: Callable[[], Any], seconds: float, least: int, most: int) -> list[Any]:
+def repeat(measure: Callable[[], Any], seconds: float, least: int, most: int) -> list[Any]:
     """As many samples as fit the time, within bounds."""
     samples: list[Any] = []
     deadline = time.perf_counter() + seconds

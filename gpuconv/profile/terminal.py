@@ -75,19 +75,30 @@ def profile_facts(report: Mapping[str, Any]) -> list[tuple[str, str]]:
     rows = [("adapter", f"{adapter['name']} ({adapter['kind']}, {adapter['backend']})")]
     if adapter["kind"] == "software":
         rows.append(("", "it runs on the CPU: its times say nothing about a GPU"))
-    rows += [("target", report["target"]), *(("input", f"{name} {shape}") for name, shape in report["inputs"].items())]
+    rows += [
+        ("entry", report["kernel"]) if "kernel" in report else ("target", report["target"]),
+        *(("input", f"{name} {shape}") for name, shape in report["inputs"].items()),
+    ]
     low, high = map(number, latency["ci95"])
     rows += [
         ("compile", f"{number(phases['compile'])} ms"),
-        ("upload", f"{number(phases['upload'])} ms (weights and buffers)"),
+        *([("upload", f"{number(phases['upload'])} ms (weights and buffers)")] if "upload" in phases else []),
         ("first run", f"{number(phases['first_run'])} ms"),
         ("warm-up", f"{warm_up['runs']} runs, " + ("until stable" if warm_up["stable"] else "stopped before stable")),
         ("steady state", f"{number(latency['median'])} ms host to host (median of {latency['runs']})"),
         ("", f"95% interval {low} to {high}; p90 {number(latency['p90'])}; p99 {number(latency['p99'])}"),
-        ("input copy", f"{number(phases['input_copy'])} ms on its own"),
-        ("readback", f"{number(phases['readback'])} ms on its own"),
-        ("memory", describe_memory(report["memory"])),
     ]
+    if pipelined := report.get("pipelined"):
+        pace = f"{number(pipelined['runs_per_s'])} runs/s, {number(pipelined['ms'])} ms each"
+        rows.append(("pipelined", f"{pace}, with {pipelined['in_flight']} in flight"))
+    for label, phase, way in ("input copy", "input_copy", "upload"), ("readback", "readback", "download"):
+        moved = report.get("transfers")
+        rate = f": {format_size(moved[f'{way}_bytes'])} at {number(moved[f'{way}_gb_per_s'])} GB/s" if moved else ""
+        rows.append((label, f"{number(phases[phase])} ms on its own{rate}"))
+    if "kernel" in report:
+        time = f"{number(report['kernel_ms'])} ms for {report['threads']:,} threads"
+        return [*rows, ("kernel", f"{time}, by {report['kernel_timer']}")]
+    rows.append(("memory", describe_memory(report["memory"])))
     if ceilings := report["ceilings"]:
         rates = f"{number(ceilings['gflops_per_s'])} GFLOP/s, {number(ceilings['gb_per_s'])} GB/s"
         launch = f", {number(ceilings['dispatch_ms'] * 1e3)} µs a dispatch" if ceilings["dispatch_ms"] else ""

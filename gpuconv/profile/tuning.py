@@ -16,7 +16,7 @@ from gpuconv.compiler import Compilation
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import is_float
 from gpuconv.ir.graph import Graph, with_inputs
-from gpuconv.ir.nodes import Input, Map, MatMul, Node
+from gpuconv.ir.nodes import Foreign, Input, Map, MatMul, Node
 from gpuconv.layout import lay_out
 from gpuconv.options import Destination
 from gpuconv.progress import Progress
@@ -80,7 +80,9 @@ def tune(
 
 def _subjects(graph: Graph, destination: Destination, tuning: Tuning) -> list[_Subject]:
     nodes = [
-        node for node in lay_out(graph, destination, must_expand).nodes if node.operands and not isinstance(node, Map)
+        node
+        for node in lay_out(graph, destination, must_expand).nodes
+        if node.operands and not isinstance(node, Map | Foreign)
     ]
     nodes = [
         node

@@ -10,6 +10,7 @@ from gpuconv.ir.verifier import verify
 from gpuconv.options import Destination
 from gpuconv.passes import clean
 from gpuconv.schedule.flow import Flow, pin_invariants
+from gpuconv.schedule.foreign import store_foreign_operands
 from gpuconv.schedule.fuse import fuse, own_outputs
 from gpuconv.schedule.kernel import Kernel
 from gpuconv.schedule.sequence import form_kernels, overwrite_dead_inputs
@@ -32,7 +33,7 @@ class Schedule:
 
 def schedule(graph: Graph, destination: Destination, fired: Counter[str]) -> Schedule:
     graph = clean(graph.rewrite(Stager(destination).split_long_sums, fired))
-    splitter = Splitter(fuse(own_outputs(pin_invariants(graph)), destination), destination)
+    splitter = Splitter(store_foreign_operands(fuse(own_outputs(pin_invariants(graph)), destination)), destination)
     graph = splitter.run()
     verify(graph)
     flow = Flow(graph, form_kernels(graph, destination), destination)

@@ -5,7 +5,7 @@ import math
 from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
 from gpuconv.ir.expr import Choose, walk
-from gpuconv.ir.nodes import Attention, MatMul, Node, Reduce, Rows
+from gpuconv.ir.nodes import Attention, Foreign, MatMul, Node, Reduce, Rows
 from gpuconv.layout.axis_order import innermost_axis
 from gpuconv.options import Destination
 from gpuconv.schedule.attention_tiles import attention_tiles
@@ -40,6 +40,8 @@ def signature(node: Node, destination: Destination) -> str:
 
 def must_expand(node: Node, destination: Destination) -> bool:
     """Whether the target runs this heavy node as the simpler nodes that define it."""
+    if isinstance(node, Foreign):
+        return destination.target != "webgpu"
     if isinstance(node, Rows):
         return destination.target != "webgpu" or ix.high(node.shape[-1]) > _MAX_ROW
     return isinstance(node, Attention) and (
@@ -69,6 +71,8 @@ def reduction_parts(outputs: int, length: int, destination: Destination) -> int:
 def choose_tile(node: Node, destination: Destination) -> Tile:
     if destination.target != "webgpu":
         return TexelTile() if destination.texels else LoopTile()
+    if isinstance(node, Foreign):
+        return ElementTile(node.invocations)
     measured = destination.tuning.get(signature(node, destination))
     if measured and measured.tile in possible_tiles(node, destination):
         return measured.tile

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuconv.ir.dtypes import FLOAT32
 from gpuconv.ir.expr import Const, Expr, Op, walk
-from gpuconv.ir.nodes import Constant, Map, MatMul, Node, Reduce
+from gpuconv.ir.nodes import Constant, Foreign, Map, MatMul, Node, Reduce
 from gpuconv.options import Destination
 from gpuconv.schedule.kernel import Kernel, bindings_needed
 
@@ -58,7 +58,7 @@ def half_results(kernels: list[Kernel], outputs: set[Node], destination: Destina
 
 
 def _exempt(kernel: Kernel, destination: Destination) -> bool:
-    return not destination.keep_fp32.isdisjoint(kernel.sources)
+    return isinstance(kernel.anchor, Foreign) or not destination.keep_fp32.isdisjoint(kernel.sources)
 
 
 def _may_be_huge(x: Expr) -> bool:

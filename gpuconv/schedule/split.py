@@ -17,7 +17,7 @@ from gpuconv.ir.control import Store, with_reads
 from gpuconv.ir.expr import Expr, Load
 from gpuconv.ir.graph import Graph, ancestors, with_loads
 from gpuconv.ir.index import Index
-from gpuconv.ir.nodes import Attention, Input, Map, MatMul, Node, Operand, Reduce, Rows
+from gpuconv.ir.nodes import Attention, Foreign, Input, Map, MatMul, Node, Operand, Reduce, Rows
 from gpuconv.ir.shape import axes, describe, max_elements
 from gpuconv.layout.sgemm import expand_fully
 from gpuconv.options import Destination
@@ -161,6 +161,12 @@ class Splitter:
 
     def _fit(self, unit: Unit, costs: Costs) -> _Stored:
         node = unit.node
+        if isinstance(node, Foreign) and not (
+            self._fits(unit) and all(isinstance(o.body, Load) for o in node.operands)
+        ):
+            raise LimitError(
+                f"{_name(node)} is a plugin's WGSL, and cannot be split to fit the limits; use smaller shapes"
+            )
         if self._fits(unit):
             return _whole(unit.finished(node.read()) if unit.epilogue else node)
         if max_elements(node.shape) > self.capacity:

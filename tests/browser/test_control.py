@@ -11,7 +11,8 @@ from tests.runtime.test_state import DECODER, OPTIONS, TIGHT, steps
 
 RUN = """async ([target, calls]) => {
     const model = await (await import("./gpuconv.js")).load("./", { targets: [target] });
-    const tensor = ([type, shape, data]) => ({ shape, data: globalThis[type].from(data, type[0] == "B" ? BigInt : Number) });
+    const tensor = ([type, shape, data]) =>
+        ({ shape, data: globalThis[type].from(data, type[0] == "B" ? BigInt : Number) });
     const map = (object, f) => Object.fromEntries(Object.entries(object).map(([name, value]) => [name, f(value)]));
     // The calls overlap, and must still see each other's state in order.
     return Promise.all(calls.map((feed) => feed === null ? model.reset() : model.run(map(feed, tensor)).then(

@@ -11,6 +11,7 @@ from typing import Any
 
 import onnx
 
+from gpuconv import plugins
 from gpuconv.errors import Error, ModelError, UnsupportedError
 from gpuconv.importers.onnx import operators, table  # noqa: F401  (importing `operators` fills the table)
 from gpuconv.importers.onnx.functions import function_schema, standard_function
@@ -125,7 +126,10 @@ class Scope:
         return self.importer.functions.get((_domain(node.domain), node.op_type, node.overload))
 
     def _supports(self, node: onnx.NodeProto) -> bool:
-        return bool(self._local_function(node) or table.find(*self._key(node)) or function_schema(*self._key(node)))
+        key = self._key(node)
+        return bool(
+            plugins.find(key[1], key[0]) or self._local_function(node) or table.find(*key) or function_schema(*key)
+        )
 
     def _build(self, node: onnx.NodeProto) -> None:
         builder, outputs = self.importer.builder, _without_omitted(node.output)
@@ -150,6 +154,8 @@ class Scope:
 
     def _apply(self, node: onnx.NodeProto, inputs: list[Value | None], outputs: list[str]) -> dict[str, Value]:
         domain, name, opset = self._key(node)
+        if custom := plugins.find(name, domain):
+            return dict(zip(outputs, custom(*inputs, **{a.name: self._attribute(a) for a in node.attribute})))
         if function := self._local_function(node):
             body = self._body(function, node)
         elif operator := table.find(domain, name, opset):

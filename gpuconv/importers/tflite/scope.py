@@ -1,8 +1,12 @@
 """Builds the nodes of one subgraph that its outputs need."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
+from flatbuffers import flexbuffers
+
+from gpuconv import plugins
 from gpuconv.errors import ModelError, UnsupportedError
 from gpuconv.importers.tensorflow.table import Complex, building
 from gpuconv.importers.tflite import quantized
@@ -30,7 +34,7 @@ def unsupported_nodes(model: Model, nodes: Sequence[Node]) -> Iterator[tuple[str
     """(operator, node) for each that has no function, here or in a subgraph that is called."""
     pending, seen = list(nodes), set()
     for node in pending:
-        if node.operator not in OPERATORS:
+        if node.operator not in OPERATORS and not plugins.find(node.operator):
             yield node.operator, node.name
         for option, number in node.options.items():
             if option.endswith("subgraph_index") and number not in seen and 0 <= number < len(model.subgraphs):
@@ -77,7 +81,13 @@ class Importer:
         return self._constants[id(tensor)]
 
     def _apply(self, graph: Subgraph, node: Node, inputs: list[Any]) -> list[Any]:
-        operator, outputs = OPERATORS[node.operator], [graph.tensors[index] for index in node.outputs]
+        outputs = [graph.tensors[index] for index in node.outputs]
+        if custom := plugins.find(node.operator):
+            results = custom(*inputs, **node.options, **_custom_options(node.custom))
+            if len(results) < len(outputs):
+                raise UnsupportedError(f"the plugin gives {len(results)} of its {len(outputs)} outputs")
+            return list(map(_stored, results, outputs))
+        operator = OPERATORS[node.operator]
         first = graph.tensors[node.inputs[0]] if node.inputs else None
         if first and node.operator in _ON_CODES:
             inputs[0] = quantized.to_codes(inputs[0], first)
@@ -95,6 +105,14 @@ class Importer:
         ):
             return results
         return list(map(_stored, results, outputs))
+
+
+def _custom_options(data: bytes | None) -> dict[str, Any]:
+    """A FlexBuffer map by convention. Any other bytes are passed whole, as `options`."""
+    with suppress(Exception):  # the reader has no error of its own
+        if isinstance(options := flexbuffers.Loads(data), dict):
+            return options
+    return {"options": data} if data else {}
 
 
 def _stored(x: Value | Complex, tensor: Tensor) -> Value | Complex:

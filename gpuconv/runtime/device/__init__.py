@@ -113,8 +113,6 @@ class Device:
     def _own(self, tensors: Sequence[Any]) -> Sequence[Tensor]:
         for tensor in tensors:
             if not isinstance(tensor, Tensor) or tensor.device is not self:
-                raise UsageError(
-                    f"this takes the device's own tensors, not {type(tensor).__name__} from elsewhere; use device.tensor(array)"
-                )
+                raise UsageError("this takes tensors of the same device; make them with device.tensor(array)")
             tensor._require_alive()
         return tensors

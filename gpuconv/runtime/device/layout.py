@@ -42,7 +42,8 @@ def layout_for(type: wgsl.Type, shape: tuple[int, ...], dtype: np.dtype, name: s
     if dtype.names is None and type.scalar is not None:
         if type.scalar not in (able := scalars_for(dtype)):
             raise InputError(
-                f"{name} is a tensor of {dtype}, but the WGSL has {type}; declare its elements as {able[0].kind}{8 * able[0].itemsize}"
+                f"{name} is a tensor of {dtype}, but the WGSL has {type}; "
+                f"declare its elements as {able[0].kind}{8 * able[0].itemsize}"
             )
         count = math.prod(shape)
         for view in shape, *((count // width, width) for width in (4, 2) if count % width == 0):

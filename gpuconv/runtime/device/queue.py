@@ -97,7 +97,7 @@ class Queue:
         self.add([copy], (), [copy.source], [copy.destination])
 
     def numbers(self, data: Any) -> tuple[Any, int]:
-        """A buffer and an offset at which the commands of this batch find a few bytes, such as a kernel's parameters."""
+        """A buffer and an offset at which the commands of this batch find a few bytes, such as parameters."""
         if self._numbers_buffer is None:
             with device_errors("allocating memory"):
                 self._numbers_buffer = self.gpu.device.create_buffer(size=_NUMBERS_BYTES, usage=_USAGE)
@@ -143,7 +143,7 @@ class Queue:
     def _rounded(self, size: int) -> int:
         if size > (most := self.adapter.limits.max_buffer_bytes):
             raise LimitError(
-                f"a tensor of {format_size(size)} is more than {format_size(most)}, the device's largest buffer; split it"
+                f"a tensor of {format_size(size)} is more than {format_size(most)}, the largest buffer; split it"
             )
         return min(size_class(size), most // 4 * 4)
 
@@ -161,7 +161,7 @@ class Queue:
         return memory
 
     def read(self, buffer: Any, offset: int, size: int, use: Callable[[np.ndarray], T]) -> Future[T]:
-        """What `use` makes of some bytes, which it must not keep. The copy is recorded, and goes with the next flush."""
+        """What `use` makes of some bytes, which it must not keep. The copy goes with the next flush."""
         staging = self._down.take(size)
         self.copy(Copy(buffer, offset, staging.buffer, 0, size))
 

@@ -107,10 +107,10 @@ export async function create({ plan, kernels, options, download }) {
         }
         const pass = encoder.beginComputePass();
         for (const step of job.steps) {
-          const [x, y] = job.grids[step];
+          const [x, y, z] = job.grids[step];
           pass.setPipeline(steps[step].pipeline);
           pass.setBindGroup(0, steps[step].group);
-          if (x && y) pass.dispatchWorkgroups(x, y);
+          if (x && y) pass.dispatchWorkgroups(x, y, z);
         }
         pass.end();
         for (const { view, count, buffer, runs } of job.reads) {

@@ -93,7 +93,7 @@ def submit(device: Any, batch: Sequence[Commands]) -> None:
 
 
 class Link:
-    """One trip to the device and back. It owns the staging buffers. Between runs, those for uploads are mapped and ready to fill."""
+    """One trip to the device and back. Between trips, its staging buffers for uploads are mapped, ready to fill."""
 
     def __init__(self, device: Any, uploads: Sequence[Any], downloads: Sequence[Any]) -> None:
         self.device, self.uploads, self.downloads = device, list(uploads), list(downloads)

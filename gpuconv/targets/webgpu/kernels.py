@@ -1,16 +1,32 @@
 """Writes one kernel with the template that its tile names."""
 
-from gpuconv.ir.nodes import Rows
+from collections.abc import Callable
+
+from gpuconv.ir import index as ix
+from gpuconv.ir.nodes import Foreign, Node, Rows
 from gpuconv.schedule.kernel import Kernel
 from gpuconv.schedule.tiles import AttentionTile, ElementTile, GemmTile, ReduceTile
 from gpuconv.targets.webgpu.attention import write_attention
 from gpuconv.targets.webgpu.elementwise import write_elementwise
 from gpuconv.targets.webgpu.gemm import write_gemm
 from gpuconv.targets.webgpu.reductions import write_reduce, write_rows
-from gpuconv.targets.webgpu.shader import Module, Shader
+from gpuconv.targets.webgpu.shader import Binding, Module, Shader
+
+
+class _Verbatim(Shader):
+    def __init__(self, kernel: Kernel, node: Foreign, module: Module) -> None:
+        super().__init__(kernel, module)
+        self.inputs, self._text = {source: Binding("", source) for source in node.inputs}, node.code
+        self.grid, self.threads, self.widest = node.grid, node.invocations, max(map(ix.high, node.grid))
+
+    def source(self, writable: Callable[[Node], bool]) -> str:
+        assert not any(map(writable, self.inputs))
+        return self._text
 
 
 def write_kernel(kernel: Kernel, module: Module) -> Shader:
+    if isinstance(kernel.anchor, Foreign):
+        return _Verbatim(kernel, kernel.anchor, module)
     shader, tile = Shader(kernel, module), kernel.tile
     if isinstance(tile, GemmTile):
         write_gemm(shader, tile)

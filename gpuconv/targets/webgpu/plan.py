@@ -1,6 +1,9 @@
 """Turns a schedule into a WebGPU plan."""
 
+import dataclasses
+
 from gpuconv.bundle import manifest
+from gpuconv.ir.nodes import Foreign
 from gpuconv.options import Destination
 from gpuconv.progress import Progress
 from gpuconv.schedule import Schedule
@@ -29,6 +32,7 @@ def emit_plan(schedule: Schedule, destination: Destination, assets: Assets, prog
         destination.limits.max_buffer_bytes // 16 * 16,
         # A buffer cannot be bound both read-only and writable, and writable operands slow a product by a fifth.
         should_part=lambda kernel: () if destination.favor_memory else kernel.hot_inputs,
+        must_part=lambda kernel: kernel.inputs if isinstance(kernel.anchor, Foreign) else (),
         halves=module.halves,
     )
     memory = MemoryPlan(schedule, rules, assets, status=bool(module.messages), sizes=True)
@@ -42,6 +46,8 @@ def emit_plan(schedule: Schedule, destination: Destination, assets: Assets, prog
         "max_workgroup_invocations": [shader.threads for shader in shaders],
         "max_workgroups": [shader.widest for shader in shaders],
     }
+    if any(isinstance(kernel.anchor, Foreign) for kernel in kernels):  # nothing proves its indices to be in range
+        destination = dataclasses.replace(destination, bounds_checks=True)
     return assemble(schedule, destination, memory, assets, steps, module.messages, uses)
 
 

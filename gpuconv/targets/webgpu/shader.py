@@ -53,7 +53,7 @@ class Shader(Wgsl):
         self.shared: list[str] = []
         self.shared_bytes = 0
         self.threads = 1
-        self.grid: tuple[Index, Index] = (1, 1)
+        self.grid: tuple[Index, ...] = (1, 1)
         self.widest = 1  # the most workgroups along one side of the grid
         self.uses_status = False
         self._writes_vectors: bool | None = None

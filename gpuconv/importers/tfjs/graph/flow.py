@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
+from gpuconv import plugins
 from gpuconv.errors import ModelError, UnsupportedError
 from gpuconv.importers.tensorflow import control
 from gpuconv.importers.tensorflow.arguments import decided
@@ -45,7 +46,7 @@ class Importer:
         """(operator, node) for each that has no function, here or in a function that is called."""
         pending, seen = list(nodes), set()
         for node in pending:
-            if node.operator not in OPERATORS and node.operator not in _OWN:
+            if node.operator not in OPERATORS and node.operator not in _OWN and not plugins.find(node.operator):
                 yield node.operator, node.name
             for name in node.attributes.values():
                 if isinstance(name, FunctionName) and name not in seen:
@@ -163,6 +164,8 @@ class Flow:
         if node.operator == "Placeholder":
             raise ModelError("it is read where the model's inputs cannot be seen")
         attributes = {name: self.importer.attribute(value) for name, value in node.attributes.items()}
+        if custom := plugins.find(node.operator):
+            return custom(*inputs, **attributes)
         return OPERATORS[node.operator](self.builder, inputs, attributes)
 
     def _merge(self, node: Node) -> Task:

@@ -1,0 +1,134 @@
+"""Custom operators, in Python and in WGSL."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from flatbuffers import flexbuffers
+
+import gpuconv
+from gpuconv import plugins
+from gpuconv.cli import main
+from gpuconv.target import TARGETS
+from tests.graphs import error, normal, parse, run
+from tests.importers.tfjs import models as tfjs
+from tests.importers.tflite import models as tflite
+
+PLUGIN = Path(__file__).parents[1] / "examples" / "plugin.py"
+
+
+@pytest.fixture(autouse=True)
+def loaded(monkeypatch):
+    monkeypatch.setattr(plugins, "_REGISTERED", {})
+    plugins.load(PLUGIN)
+
+
+def custom(text, **weights):
+    model = parse(text, **weights)
+    model.opset_import.append(onnx.helper.make_opsetid("example", 1))
+    return model
+
+
+def snake(x, alpha):
+    return x + np.sin(alpha * x.astype(np.float64)) ** 2 / alpha
+
+
+def blend(a, b, share):
+    return a + (b.astype(np.float64) - a) * share
+
+
+BLENDS = custom(
+    """(float[N, 5] x) => (float[N, 5] y, float[5, N] same, float[N, 5] r) {
+        r = Relu(x)
+        b = example.Blend <share = 0.25> (r, x)
+        c = example.Blend <share = 0.5> (b, b)
+        y = example.Blend <share = 0.75> (c, r)
+        t = Transpose(x)
+        u = example.Blend <share = 0.5> (t, t)
+        same = Neg(u)
+    }"""
+)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_python_operator_runs_on_every_target(target, random):
+    model, x = (
+        custom("(float[3, 7] x) => (float[3, 7] y) { y = example.Snake <alpha = 2.0> (x) }"),
+        normal(random, 3, 7),
+    )
+    assert error(run(gpuconv.convert(model, targets=[target]), {"x": x})["y"], snake(x, 2)) < 1e-5
+
+
+def test_it_serves_the_other_formats_too(tmp_path, random):
+    x = normal(random, 3, 7)
+    lite = tflite.single("Snake", [tflite.Fed(x)], flexbuffers.Dumps({"alpha": 2.0}))
+    graph = tfjs.single("Snake", [x], {"alpha": 2.0})
+    for model in lite, graph:
+        bundle = gpuconv.convert(model.save(tmp_path), targets=["wasm"])
+        [y] = run(bundle, {tensor.name: x for tensor in bundle.manifest.inputs}).values()
+        assert error(y, snake(x, 2)) < 1e-5
+
+
+@pytest.mark.parametrize(("adapter", "precision"), [("webgpu", "fp32"), ("webgpu", "fp16"), ("chromium", "fp32")])
+def test_a_wgsl_operator_ships_in_the_bundle(tmp_path, random, adapter, precision):
+    onnx.save(BLENDS, tmp_path / "m.onnx")
+    plugins._REGISTERED.clear()
+    words = [
+        "convert",
+        str(tmp_path / "m.onnx"),
+        "-o",
+        str(tmp_path / "out"),
+        "--dim",
+        "N=1..40",
+        "--precision",
+        precision,
+    ]
+    assert main(words) == 2 and main([*words, "--plugin", str(PLUGIN)]) == 0
+    plugins._REGISTERED.clear()
+    with gpuconv.Session(gpuconv.load(tmp_path / "out"), adapter=adapter) as session:
+        for rows in 40, 3:
+            outputs = session.run({"x": (x := normal(random, rows, 5))})
+            assert error(outputs["y"], blend(blend(x.clip(0), x, 0.25), x.clip(0), 0.75)) < 1e-6
+            assert np.array_equal(outputs["same"], -x.T)
+
+
+def test_a_wgsl_operator_can_choose_its_shape_and_threads(random):
+    source = """struct Sizes { rows: u32, columns: u32 }
+        @binding(7) @group(1) var<uniform> main: Sizes;
+        @group(0) @binding(0) var<storage, read_write> y: array<i32>;
+        @group(0) @binding(1) var<storage, read> x: array<i32>;
+        @compute @workgroup_size(2, 1, 4) fn flip(@builtin(global_invocation_id) id: vec3u) {
+            if (id.x < main.rows && id.z < main.columns) { y[id.z * main.rows + id.x] = x[id.x * main.columns + id.z]; }
+        }"""
+    gpuconv.wgsl_operator(
+        "Flip",
+        source,
+        shape=lambda x: x[::-1],
+        threads=lambda x: (x[0], 1, x[1]),
+        params=lambda x: {"rows": x[0], "columns": x[1]},
+    )
+    model, x = custom("(int64[3, N] x) => (int64[N, 3] y) { y = example.Flip(x) }"), random.integers(-9, 9, (3, 6))
+    y = run(gpuconv.convert(model, dims={"N": (1, 9)}), {"x": x})["y"]
+    assert y.dtype == np.int64 and np.array_equal(y, x.T)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"targets": ["wasm"]}, "only on webgpu"), ({"limits": {"max_binding_bytes": 256}}, "cannot be split")],
+)
+def test_wgsl_is_refused_where_it_cannot_run(options, message):
+    with pytest.raises(gpuconv.Error, match=message):
+        gpuconv.convert(BLENDS, dims={"N": 40}, **options)
+
+
+def test_a_fault_in_a_plugin_names_its_line(tmp_path):
+    path = tmp_path / "broken.py"
+    path.write_text("import gpuconv\n@gpuconv.operator('Snake')\ndef snake(x):\n    return x * unknown\n")
+    plugins._REGISTERED.clear()
+    plugins.load(path)
+    with pytest.raises(gpuconv.UsageError, match=r"broken\.py, line 4: NameError"):
+        gpuconv.convert(custom("(float[3] x) => (float[3] y) { y = example.Snake(x) }"))
+    path.write_text("def (")
+    with pytest.raises(gpuconv.UsageError, match="SyntaxError"):
+        plugins.load(path)
