@@ -1,5 +1,6 @@
 """The ONNX backend, and through it the standard's node cases on WebGPU."""
 
+import functools
 import random
 
 import numpy as np
@@ -31,6 +32,11 @@ def pytest_generate_tests(metafunc):
 
 def test_node_case(case_name):
     node_cases.check_case(node_cases.plain_cases()[case_name], backend.run_model)
+
+
+@pytest.mark.parametrize("name", node_cases.bfloat16_cases())
+def test_bfloat16_node_case(name):
+    node_cases.check_case(node_cases.bfloat16_cases()[name], functools.partial(backend.run_model, target="wasm"))
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ EXCEPTIONS = {
 
 # Operators that must be refused: they are outside the standard's numeric tensor operators.
 REFUSED = {
-    *["OptionalGetElement", "OptionalHasElement", "ImageDecoder", "DequantizePacked"],
+    *["ImageDecoder", "DequantizePacked"],
     *["Adagrad", "Adam", "Momentum", "ArrayFeatureExtractor", "Binarizer", "TreeEnsemble"],
 }
 
@@ -45,11 +45,24 @@ def all_cases():
 @functools.cache
 def plain_cases():
     """The cases, by name, whose inputs and outputs are all tensors of types that numpy has."""
-    plain = {getattr(onnx.TensorProto, name) for name in _PLAIN_TYPES.split()}
+    return _cases_with_types(_PLAIN_TYPES)
+
+
+@functools.cache
+def bfloat16_cases():
+    """The cases that would be plain, but for tensors of bfloat16."""
+    return _cases_with_types(f"{_PLAIN_TYPES} BFLOAT16", plain_cases())
+
+
+def _cases_with_types(names, without=()):
+    types = {getattr(onnx.TensorProto, name) for name in names.split()}
     return {
         name: case
         for name, case in all_cases().items()
-        if all(info.type.tensor_type.elem_type in plain for info in (*case.model.graph.input, *case.model.graph.output))
+        if name not in without
+        and all(
+            info.type.tensor_type.elem_type in types for info in (*case.model.graph.input, *case.model.graph.output)
+        )
     }
 
 
@@ -91,7 +104,9 @@ def check_case(case, runner):
         results = runner(case.model, [_array(data) for data in inputs])
         for result, expected in zip(results, map(_array, outputs), strict=True):
             assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
-            if expected.dtype.kind == "f":
+            if expected.dtype.name == "bfloat16":  # the standard's runner allows these two steps
+                np.testing.assert_allclose(np.float32(result), np.float32(expected), max(case.rtol, 2**-6), case.atol)
+            elif expected.dtype.kind == "f":
                 np.testing.assert_allclose(result, expected, rtol=case.rtol, atol=case.atol)
             else:
                 np.testing.assert_array_equal(result, expected)

@@ -76,6 +76,6 @@ def test_a_counted_loop_keeps_the_length_of_its_sequence():
 
 def test_stacking_values_of_different_shapes_fails_the_run():
     model, [feed, *_], options = CASES["a Loop that stacks slices at its trip"]
-    with gpuconv.Session(gpuconv.convert(model, targets=["wasm"], **options)) as session:
-        with pytest.raises(gpuconv.InputError, match="changes its shape between trips"):
-            session.run(feed | {"n": np.array(76)})
+    bundle = gpuconv.convert(model, targets=["wasm"], **options)
+    with gpuconv.Session(bundle) as session, pytest.raises(gpuconv.InputError, match="changes its shape between trips"):
+        session.run(feed | {"n": np.array(76)})

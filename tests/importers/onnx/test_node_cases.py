@@ -6,7 +6,7 @@ from gpuconv.errors import UnsupportedError
 from gpuconv.importers import import_model
 from gpuconv.options import Interface
 from tests.importers.onnx import node_cases
-from tests.importers.onnx.node_cases import all_cases, check_case, interpret, plain_cases
+from tests.importers.onnx.node_cases import all_cases, bfloat16_cases, check_case, interpret, plain_cases
 
 
 @pytest.mark.parametrize("name", node_cases.passing_names())
@@ -21,7 +21,7 @@ def test_missing_operators_are_refused_by_name():
 
 
 def test_cases_with_other_types_are_refused():
-    for name in all_cases().keys() - plain_cases().keys():
+    for name in all_cases().keys() - plain_cases().keys() - bfloat16_cases().keys():
         model = all_cases()[name].model
         with pytest.raises(UnsupportedError):
             import_model(model, Interface())

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import gpuconv
+from gpuconv.ir import index as ix
 from gpuconv.ir import interpreter
+from gpuconv.ir.control import Read, statements
 from gpuconv.target import TARGETS
 from tests.graphs import error, normal, parse, reference
 from tests.importers.onnx.models import load
@@ -39,6 +41,38 @@ CASES = {
         }""",
         [{"x": x.reshape(-1, 4, 5)} for x in (np.maximum(X, 0), X * 0, X[:1], X[:0], X)],
         {"dims": {"N": (0, 6)}},
+    ),
+    "heavy operators on any number of rows": case(
+        """(float[6, 2, 2, 5] x, bool[6] mask) => (float[?, 3, 1, 4] conv, float[?, 20] joined, float[?, 2] v,
+                int64[?, 2] i, float[?, 20] sums, float[6, 2, 2, 5] put, float[?, 20] norm, float[6, ?] weights,
+                float[6, 20] mixed, float[?, 20] tail) {
+            kept = Compress <axis = 0> (x, mask)
+            conv = Conv(kept, w)
+            rows = Flatten(kept)
+            all = Flatten(x)
+            joined = Concat <axis = 0> (rows, all, rows)
+            v, i = TopK(rows, two)
+            sums = CumSum(rows, zero)
+            found = NonZero(mask)
+            places = Transpose(found)
+            updates = Neg(kept)
+            put = ScatterND(x, places, updates)
+            norm = LayerNormalization(rows, gain)
+            keys = Transpose(rows)
+            scores = MatMul(all, keys)
+            weights = Softmax(scores)
+            mixed = MatMul(weights, rows)
+            tail = Slice(rows, two, end)
+        }""",
+        [
+            {"x": X.reshape(6, 2, 2, 5), "mask": np.array(mask, bool)}
+            for mask in ([1, 0, 1, 1, 0, 1], [0] * 6, [0, 0, 0, 0, 0, 1])
+        ],
+        w=normal(_random, 3, 2, 2, 2),
+        gain=X[0],
+        two=[2],
+        zero=0,
+        end=HUGE,
     ),
     "Compress": case(
         """(float[N, 20] x, bool[M] mask) => (float[?, 20] rows, float[N, ?] columns, float[?] flat, float[?, ?] y) {
@@ -190,3 +224,84 @@ def test_every_target_matches(name, target):
     model, feeds, options = CASES[name]
     with gpuconv.Session(gpuconv.convert(model, targets=[target], **options)) as session:
         assert_same(session.run, model, feeds)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_passing_a_bound_fails_that_run_alone(target):
+    model = parse("(float[20] x) => (int64[1, found] y) { y = NonZero(x) }")
+    with gpuconv.Session(gpuconv.convert(model, targets=[target], bounds={"found": 5})) as session:
+        with pytest.raises(gpuconv.InputError, match=r"outside its bound, 0\.\.5.*--bound y=N"):
+            session.run({"x": np.float32(np.arange(20) < 6)})
+        assert_same(session.run, model, [{"x": np.float32(np.arange(20) % 4 == 1)}])
+
+
+def of_x_and_n(body):
+    """A model of x [6, 20] and one number n, with a few constant vectors."""
+    vectors = {"zero": [0], "one": [1], "three": [3], "rest": [-1], "twenty": [20]}
+    return parse(f"(float[6, 20] x, int64[1] n) => (float[?, ?] y) {{ {body} }}", 18, **vectors, least=0, most=3)
+
+
+@pytest.mark.parametrize(
+    ("body", "values", "reads", "planned"),
+    [
+        ("a = Clip(n, least, most) b = Add(a, three) y = Slice(x, a, b)", [-5, 2, 9], 0, (3, 20)),
+        ("b = Add(n, three) y = Slice(x, n, b)", [-5, -2, 2, 5], 1, (3, 20)),
+        ("s = Concat <axis = 0> (n, three) y = Reshape(x, s)", [40, -1], 0, (40, 3)),
+        ("s = Concat <axis = 0> (one, n) y = Expand(x, s)", [1, 20], 0, (6, 20)),
+        ("s = Concat <axis = 0> (three, n) a, y = Split <axis = 1> (x, s)", [17], 0, (6, 17)),
+        ("y, i = TopK(x, n)", [0, 20], 1, (6, 20)),
+        ("a = Clip(n, least, most) s = Concat <axis = 0> (a, a) y = ConstantOfShape(s)", [-1, 2, 7], 1, (3, 3)),
+        ("s = Concat <axis = 0> (n, three) y = ConstantOfShape(s)", [0, 1024], 1, (1024, 3)),
+        ("a = Greater(x, x) b = Not(a) c = Cast <to = 7> (b) s = ReduceSum <keepdims = 0> (c, one) "
+         "t = Slice(s, zero, one) u = Concat <axis = 0> (t, one) y = Tile(x, u)", [0], 1, (120, 20)),
+    ],
+)  # fmt: skip
+def test_only_what_cannot_be_inferred_is_read_and_bounds_are_proved(body, values, reads, planned):
+    model = of_x_and_n(body)
+    graph = load(model)
+    assert sum(isinstance(statement, Read) for statement in statements(graph.control)) == reads
+    assert tuple(map(ix.high, graph.outputs["y"].shape)) == planned
+    assert_same(lambda feed: interpreter.run(graph, feed), model, [{"x": X, "n": np.int64([n])} for n in values])
+
+
+@pytest.mark.parametrize(
+    ("body", "n", "message"),
+    [
+        ("s = Concat <axis = 0> (n, three) y = Reshape(x, s)", 39, "does not fit"),
+        ("s = Concat <axis = 0> (n, rest) y = Reshape(x, s)", 7, "cannot reshape"),
+        ("s = Concat <axis = 0> (one, n) y = Expand(x, s)", 2, "does not broadcast"),
+        ("s = Concat <axis = 0> (three, n) y, b = Split <axis = 1> (x, s)", 16, "do not make up"),
+        ("y, i = TopK(x, n)", 21, "k is outside"),
+        ("s = Concat <axis = 0> (n, three) y = ConstantOfShape(s)", -1, "outside its bound"),
+        ("p = Concat <axis = 0> (n, zero, n, zero) y = Pad(x, p)", -4, "negative"),
+        ("r = Range(zero, twenty, n) y = Gather(x, r)", 0, "step of a range is 0"),
+    ],
+)
+def test_an_invalid_size_fails_the_run(body, n, message):
+    bundle = gpuconv.convert(of_x_and_n(body), targets=["wasm"])
+    with gpuconv.Session(bundle) as session, pytest.raises(gpuconv.InputError, match=message):
+        session.run({"x": X, "n": np.int64([n])})
+
+
+def test_bounds_that_multiply_into_an_absurd_plan_are_asked_for():
+    model = parse("(int64[4] s) => (float[?, ?, ?, ?] y) { y = ConstantOfShape(s) }")
+    with pytest.raises(gpuconv.UnsupportedError, match=r"give --bound y=N.*give --fix s=VALUE$"):
+        load(model)
+    graph = load(model, bounds={"y": 9})
+    assert_same(lambda feed: interpreter.run(graph, feed), model, [{"s": np.int64([2, 9, 1, 3])}])
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("target", TARGETS)
+def test_suppression_of_thousands_of_boxes_in_many_classes(target):
+    feed = detections(1, 80, 8400) | {"scores": np.float32(_random.uniform(size=(1, 80, 8400)) ** 300)}
+    model = parse(
+        """(float[1, 8400, 4] boxes, float[1, 80, 8400] scores) => (int64[?, 3] y) {
+            y = NonMaxSuppression(boxes, scores, most, overlap, least)
+        }""",
+        most=HUGE,
+        overlap=np.float32([0.45]),
+        least=np.float32([0.25]),
+    )
+    with gpuconv.Session(gpuconv.convert(model, targets=[target])) as session:
+        assert_same(session.run, model, [feed])

@@ -77,3 +77,14 @@ def _scan(body: Subgraph, state: Sequence[Value], sequences: Sequence[Value]) ->
         return results[: len(old)], results[len(old) :]
 
     return recurrent.over_time(builder, length, state, step)
+
+
+@op("OptionalHasElement", since=18)
+def optional_has_element(x: Value | None = None, *, node: Context) -> Value:
+    """No value has an optional type here, so this is given a tensor or nothing."""
+    return node.builder.constant(x is not None)
+
+
+@op("OptionalGetElement", since=18)
+def optional_get_element(x: Value) -> Value:
+    return x
