@@ -29,6 +29,13 @@ class Unique(NamedTuple):
 
 def positions(mask: Value, what: str = "the number of kept elements") -> Value:
     """The row-major offsets of the elements that are not zero, in order, as int32."""
+    built, key = mask.builder.frame.built, ("positions", mask.node)
+    if key not in built:  # exporters search one mask again for each tensor that it indexes
+        built[key] = _positions(mask, what)
+    return built[key]
+
+
+def _positions(mask: Value, what: str) -> Value:
     builder, length = mask.builder, ix.product(mask.shape)
     flags = reshape(mask.cast(BOOL), [length])
     if flags.is_constant:
@@ -63,7 +70,9 @@ def compress(x: Value, mask: Value, axis: int | None = None) -> Value:
     if axis is None:
         x, axis = reshape(x, [ix.product(x.shape)]), 0
     axis = axis_index(axis, x.rank)
-    return _take(x, positions(take_range(mask, 0, 0, ix.minimum(mask.shape[0], x.shape[axis]))), axis)
+    if not ix.at_most(mask.shape[0], x.shape[axis]):
+        mask = take_range(mask, 0, 0, ix.minimum(mask.shape[0], x.shape[axis]))
+    return _take(x, positions(mask), axis)
 
 
 def unique(x: Value, axis: int | None = None, ascending: bool = True) -> Unique:

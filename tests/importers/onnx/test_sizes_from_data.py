@@ -133,7 +133,7 @@ CASES = {
     ),
     "Slice and TopK": case(
         """(float[N, 20] x, int64[1] a, int64[1] b, int64[1] k)
-                => (float[?, ?] y, float[?, ?] back, float[?, ?] tail, float[?, ?] window, float[?, ?] v, int64[?, ?] i) {
+            => (float[?, ?] y, float[?, ?] back, float[?, ?] tail, float[?, ?] window, float[?, ?] v, int64[?, ?] i) {
             y = Slice(x, a, b, one, three)
             minus = Neg(three)
             back = Slice(x, a, b, one, minus)

@@ -14,7 +14,7 @@ from gpuconv.ir.shape import describe
 from gpuconv.nn import activation, recurrent
 from gpuconv.nn.arithmetic import widen
 from gpuconv.nn.linear import matmul
-from gpuconv.nn.movement import move_axis, split, transpose
+from gpuconv.nn.movement import move_axis, split, stack, transpose
 from gpuconv.nn.recurrent import Activation, Cell, at_time
 
 # Each function, with the defaults of the alpha and beta that it takes.
@@ -88,7 +88,7 @@ def _layer(
         backward = direction == "reverse" or n == 1
         y, last = recurrent.unroll(cell, projected, [at_time(state, n) for state in states], lengths, backward)
         results.append([y, *last])
-    y, *last = (recurrent.stack(parts).cast(dtype) for parts in zip(*results))
+    y, *last = (stack(parts).cast(dtype) for parts in zip(*results))
     return [transpose(y, [2, 1, 0, 3] if layout else [1, 0, 2, 3]), *(move_axis(state, 0, layout) for state in last)]
 
 
