@@ -41,6 +41,7 @@ def keep_state(graph: Graph, pairs: Mapping[str, str]) -> Graph:
     """The inputs become variables, and the outputs are stored in them.
 
     Where the output is the input with rows added, as a decoder's cache is, only those rows are written.
+    One that changes the input element by element is written over it.
 
     before:  past ─ concat(new) ─ present ─ attention
     after:   cache[length:] := new;  cache ─ attention
@@ -54,6 +55,8 @@ def keep_state(graph: Graph, pairs: Mapping[str, str]) -> Graph:
         variables[old] = Variable(name=name, dims=room, element=old.dtype)
         if not graph.control and new not in growth and (start := _added_at(old, new)):
             growth[new] = variables[old], start
+        elif not graph.control and new not in growth and graph.uses[old] == 1 and _edits(old, new):
+            growth[new] = variables[old], (0,) * len(room)
     appends: list[Assign] = []
     turns = iter(graph.nodes)
 
@@ -79,6 +82,12 @@ def keep_state(graph: Graph, pairs: Mapping[str, str]) -> Graph:
         control=(*result.control, *appends),
         updates=tuple(store for store in stores if store.variable not in grown),
     )
+
+
+def _edits(old: Node, new: Node) -> bool:
+    """Whether each element of `new` needs no other of `old` than its own, as in a cache of a fixed size."""
+    loads = [load for load in new.body.loads if load.node is old] if isinstance(new, Map) else []
+    return old.shape == new.shape and loads == [old.read().body]
 
 
 def _added_at(old: Node, new: Node) -> tuple[Index, ...] | None:

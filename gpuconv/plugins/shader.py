@@ -72,7 +72,7 @@ def _element_type(binding: wgsl.Binding) -> np.dtype:
     dense = isinstance(element, Scalar) or (isinstance(element, Vector) and element.count != 3)
     if not dense or binding.type.scalar is None or binding.type.scalar.itemsize != 4:
         raise UsageError(
-            f"{binding.name} is {binding.type}; a model's tensor is an array of f32, i32 or u32, or of vec2 or vec4 of those"
+            f"{binding.name} is {binding.type}; a model's tensor is an array of 32-bit scalars, vec2 or vec4"
         )
     return binding.type.scalar
 

@@ -9,6 +9,7 @@ from gpuconv.ir import index as ix
 from gpuconv.ir.control import Assign, Block, Compute, Guard, If, Loop, Read, Store, changes, needs, statements
 from gpuconv.ir.graph import Graph
 from gpuconv.ir.index import Symbol
+from gpuconv.ir.lanes import offset_of
 from gpuconv.ir.nodes import Map, Node
 from gpuconv.ir.shape import axes, flatten, unflatten
 from gpuconv.options import Destination
@@ -130,7 +131,10 @@ class Flow:
             direct = len(makers) == 1 and self._graph.uses[value] == counts[value] == 1
             if direct and self._destination.texels:  # a fragment finds its place from the node that it computes
                 direct = isinstance(makers[0].anchor, Map)
-            if direct and written.isdisjoint(makers[0].inputs):
+            if direct and not self._destination.texels and _is_in_place(makers[0], store, written):
+                first += makers[0].inputs
+                writes.append(dataclasses.replace(makers[0], output=store.variable, overwrites=store.variable))
+            elif direct and written.isdisjoint(makers[0].inputs):
                 first += makers[0].inputs
                 writes.append(_into_variable(makers[0], store))
             elif 0 not in value.shape:
@@ -145,6 +149,15 @@ class Flow:
             + self._run(writes)
             + ((Assign((), statement.sizes),) if statement.sizes else ())
         )
+
+
+def _is_in_place(kernel: Kernel, store: Store, written: set[Node]) -> bool:
+    """Whether the kernel reads each element of its variable just before it writes that same place."""
+    variable, anchor = store.variable, kernel.anchor
+    if not isinstance(anchor, Map) or written.intersection(kernel.inputs) != {variable} or any(store.start or ()):
+        return False
+    loads = (load for load in anchor.body.loads if load.node is variable)
+    return store.value.shape == variable.shape and all(offset_of(load) == kernel.offset for load in loads)
 
 
 def _into_variable(kernel: Kernel, store: Store) -> Kernel:

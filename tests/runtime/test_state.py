@@ -85,3 +85,17 @@ def test_a_failed_run_never_leaves_a_wrong_state_in_use(random):
 def test_a_wrong_pair_is_refused(state, message):
     with pytest.raises(gpuconv.UsageError, match=message):
         gpuconv.convert(DECODER, dims=OPTIONS["dims"], state=state)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_cache_of_a_fixed_size_is_written_over(target):
+    text = """(float[8] row, bool[6, 1] here, float[6, 8] past) => (float[8] y, float[6, 8] present) {
+        present = Where(here, row, past)
+        y = ReduceMax <axes = [0], keepdims = 0> (present)
+    }"""
+    bundle = gpuconv.convert(parse(text), targets=[target], state={"past": "present"})
+    assert target == "webgl" or bundle.plan().memory.planned_bytes == 0
+    with gpuconv.Session(bundle) as session:
+        for value, place, highest in (5, 0, 5), (3, 1, 5), (1, 0, 3):
+            here = np.arange(6)[:, None] == place
+            assert (session.run({"row": np.full(8, value, np.float32), "here": here})["y"] == highest).all()
