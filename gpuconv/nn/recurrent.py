@@ -12,6 +12,7 @@ from gpuconv.ir.index import Index
 from gpuconv.nn import control
 from gpuconv.nn.linear import matmul
 from gpuconv.nn.movement import flip, split, take_range
+from gpuconv.nn.movement import stack as stack  # importers take it from here too
 
 Activation = Callable[[Value], Value]
 State = Sequence[Value]  # each is [batch, hidden], and the first is the cell's output
