@@ -66,9 +66,8 @@ def pipeline(folder: Path, name: str = "resnet50-b32") -> None:
         print(name, ", ".join(f"{side} {ms:.2f} ms" for side, ms in times.items()))
         print(f"  kernels by timestamps {session.program.time_steady({}):.2f} ms")
         bound = max(times["compute alone"], times["transfers alone"])
-        print(
-            f"  map takes {times['session.map'] / bound:.3f} of the slower; error {error(next(session.map([{'x': x}]))['y'], y):.1e}"
-        )
+        [outputs] = session.map([{"x": x}])
+        print(f"  map takes {times['session.map'] / bound:.3f} of the slower; error {error(outputs['y'], y):.1e}")
 
 
 def kernel_calls() -> None:

@@ -142,7 +142,9 @@ def _fixed(item: Declared, value: Any) -> np.ndarray:
         given = np.asarray(value)
         with np.errstate(all="ignore"):
             data = given.astype(item.dtype)
-        exact = given.dtype.kind in "biuf" and (is_float(item.dtype) or np.array_equal(data, given))
+        exact = (given.dtype == item.dtype or given.dtype.kind in "biuf") and (
+            is_float(item.dtype) or np.array_equal(data, given)
+        )
     except (ValueError, TypeError, OverflowError):
         exact = False
     if not exact:

@@ -42,7 +42,7 @@ class Loops(Wat):
         else:
             assert isinstance(anchor, Reduce)
             self._reduction(anchor)
-        self.inputs = [node for node in self.pointers if node in kernel.inputs]
+        self.inputs = [node for node in self.pointers if node in kernel.inputs and node is not kernel.output]
         self.source = self.function(
             ["first0", "last0", "work0", *(self.pointers[node].text for node in [*self.inputs, kernel.output])]
         )

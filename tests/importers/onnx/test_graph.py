@@ -37,8 +37,7 @@ def test_a_cut_model_keeps_the_inputs_that_only_a_branch_reads():
         z = Neg(spare)
     }""")
     np.testing.assert_array_equal(run(model, {"x": X}, outputs=["y"], fix={"c": False})[0], abs(X))
-    with pytest.raises(UnsupportedError, match="--fix c=VALUE"):
-        load(model, outputs=["y"])
+    np.testing.assert_array_equal(run(model, {"c": np.array(True), "x": X}, outputs=["y"])[0], -X)
 
 
 def test_the_listing_covers_the_branch_taken_and_what_it_reads():
@@ -46,16 +45,16 @@ def test_the_listing_covers_the_branch_taken_and_what_it_reads():
         load(parse(BRANCHES), dims={"N": "4..9"})
 
 
-def test_a_branch_that_sizes_do_not_settle_is_refused():
-    with pytest.raises(UnsupportedError, match="the condition must be known at conversion"):
+def test_the_listing_covers_both_sides_of_a_branch_that_sizes_do_not_settle():
+    with pytest.raises(UnsupportedError, match=r"(?s)2 unsupported operators.*local\.Odd.*local\.Strange"):
         load(parse(BRANCHES), dims={"N": "1..9"})
 
 
 def test_unsupported_operators_are_listed_before_sizes_are_asked_for():
     model = parse("""
-    g (float[N] x) => (float[N] y) { unread = local.Spare(x) a = NonZero(x) y = local.Outer(a) }
+    g (float[N] x) => (float[N] y) { unread = local.Spare(x) a = ImageDecoder(x) y = local.Outer(a) }
     <domain: "local", opset_import: ["": 18, "local": 1]> Outer (p) => (q) { q = local.Inner(p) }""")
-    with pytest.raises(UnsupportedError, match=r"(?s)2 unsupported operators.*NonZero.*local\.Inner \(1 node\): y/q"):
+    with pytest.raises(UnsupportedError, match=r"(?s)2 unsupported operators.*Image.*local\.Inner \(1 node\): y/q"):
         load(model)
 
 
@@ -183,8 +182,7 @@ def test_resize_scales_give_exact_symbolic_sizes():
         (Node("GRU", 14, floats(1, 1, 1), floats(1, 3, 1), floats(1, 3, 1), gain=2), UnsupportedError, "'gain'"),
         (Node("Pad", 18, floats(3), [1, 1], mode="mirror"), UnsupportedError, "mode is 'mirror'; choose from"),
         (Node("Cast", 19, floats(3), to=onnx.TensorProto.FLOAT8E5M2), UnsupportedError, "float8"),
-        (Node("Reshape", 14, floats(6), ints(2, high=3)), UnsupportedError, "--fix x1=VALUE"),
-        (Node("RNN", 14, floats(5000, 1, 1), floats(1, 1, 1), floats(1, 1, 1)), UnsupportedError, "unrolled"),
+        (Node("Unsqueeze", 13, floats(6), ints(1, high=2)), UnsupportedError, "--fix x1=VALUE"),
         (Node("Reshape", 14, floats(6), [4, -1]), ModelError, "cannot reshape"),
         (Node("Add", 14, floats(2), floats(3)), ModelError, "do not broadcast"),
         (Node("Concat", 13, floats(2), None, floats(2), axis=0), ModelError, "is missing"),
@@ -226,4 +224,4 @@ def test_the_list_of_operators():
     listed = supported_operators()
     assert listed == sorted(set(listed))
     assert {("", "Conv"), ("", "SwiGLU"), ("com.microsoft", "MatMulNBits")} <= set(listed)
-    assert not {("", "NonZero"), ("", "SequenceMap")} & set(listed)
+    assert not {("", "ImageDecoder"), ("", "SequenceMap")} & set(listed)
