@@ -9,6 +9,7 @@ from gpuconv.importers.tensorflow import (  # noqa: F401  (importing them fills 
     movement,
     reduction,
     resize,
+    selection,
     signal,
     windows,
 )

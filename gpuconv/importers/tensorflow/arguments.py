@@ -7,10 +7,11 @@ from gpuconv.errors import ModelError, UnsupportedError, choices
 from gpuconv.ir import index as ix
 from gpuconv.ir.builder import Value
 from gpuconv.ir.dtypes import BOOL
-from gpuconv.ir.expr import Const, Expr, const
+from gpuconv.ir.expr import Const, Expr
 from gpuconv.ir.index import Index
 from gpuconv.ir.shape import describe
 from gpuconv.nn.movement import reshape
+from gpuconv.nn.sizes import Sizes
 
 T = TypeVar("T")
 
@@ -32,20 +33,9 @@ def element(given: Value) -> Expr:
     return scalar(given).elements("a scalar")[0]
 
 
-def numbers(given: Value, what: str) -> list[Expr]:
-    """The elements of a short tensor, for an operator that can take them from data."""
-    if given.is_constant:
-        return [const(number, given.dtype) for number in given.array(what).ravel().tolist()]
-    return given.may_be_data(what)
-
-
-def data_sizes(given: Value, what: str, provable: Index | None = None) -> list[Index]:
-    """Sizes that the data may decide."""
-    return [given.builder.read_size(number, what, provable) for number in numbers(given, what)]
-
-
 def data_size(given: Value, what: str, provable: Index | None = None) -> Index:
-    return data_sizes(scalar(given), what, provable)[0]
+    """One size, which the data may decide."""
+    return Sizes(scalar(given), what).read(provable)[0]
 
 
 def known_integers(given: Value) -> list[int] | None:

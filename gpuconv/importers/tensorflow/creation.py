@@ -3,13 +3,13 @@
 import math
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.tensorflow.arguments import integer, scalar, size
+from gpuconv.importers.tensorflow.arguments import element, integer, scalar, size
 from gpuconv.importers.tensorflow.table import op
 from gpuconv.ir import index as ix
 from gpuconv.ir.builder import Value
 from gpuconv.ir.dtypes import INT32, DType, is_float
-from gpuconv.ir.expr import index_value
-from gpuconv.nn.movement import broadcast_to
+from gpuconv.ir.expr import as_index, index_value
+from gpuconv.nn import sizes
 
 
 @op("Shape")
@@ -40,7 +40,7 @@ def broadcast_shapes(a: Value, b: Value) -> Value:
 
 @op("Fill")
 def fill(shape: Value, value: Value) -> Value:
-    return broadcast_to(scalar(value), shape.indices("the shape"))
+    return sizes.full(shape, scalar(value)[()])
 
 
 @op("ZerosLike")
@@ -56,6 +56,9 @@ def ones_like(x: Value) -> Value:
 @op("Range")
 def arange(start: Value, limit: Value, delta: Value) -> Value:
     builder, dtype = start.builder, start.dtype
+    counted = not is_float(dtype) and all(as_index(element(bound)) is not None for bound in (start, limit))
+    if not delta.is_constant or not (counted or (start.is_constant and limit.is_constant)):
+        return sizes.arange(scalar(start), scalar(limit), scalar(delta))
     step = scalar(delta).array("the step").item()
     if step == 0:
         raise ModelError("the step is 0")

@@ -7,17 +7,19 @@ from gpuconv.importers.bounds import check_node_count
 from gpuconv.importers.tensorflow.arguments import integer, integers, option, pairs, scalar
 from gpuconv.importers.tensorflow.table import op
 from gpuconv.ir import index as ix
+from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.expr import Expr
+from gpuconv.ir.expr import Expr, all_of, as_index, index_value, lookup
 from gpuconv.ir.index import Index
 from gpuconv.ir.shape import describe, flatten, unflatten
-from gpuconv.nn import movement
+from gpuconv.ir.spans import span
+from gpuconv.nn import movement, sizes
 from gpuconv.nn.movement import axis_index
 
 
 @op("Reshape", moves=True)
 def reshape(x: Value, shape: Value) -> Value:
-    return movement.reshape(x, shape.indices("the shape"))
+    return sizes.reshape(x, shape)
 
 
 @op("Transpose", moves=True)
@@ -38,12 +40,12 @@ def squeeze(x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
 
 @op("BroadcastTo", moves=True)
 def broadcast_to(x: Value, shape: Value) -> Value:
-    return movement.broadcast_to(x, shape.indices("the shape"))
+    return sizes.broadcast_to(x, shape)
 
 
 @op("Tile", moves=True)
 def tile(x: Value, multiples: Value) -> Value:
-    return movement.tile(x, multiples.indices("the multiples"))
+    return sizes.tile(x, multiples)
 
 
 @op("ReverseV2", moves=True)
@@ -82,8 +84,8 @@ def split(axis: Value, x: Value, *, num_split: int) -> list[Value]:
 
 
 @op("SplitV", moves=True)
-def split_by_sizes(x: Value, sizes: Value, axis: Value, *, num_split: int) -> list[Value]:
-    along, lengths = axis_index(integer(axis, "the axis"), x.rank), sizes.indices("the sizes")
+def split_by_sizes(x: Value, given: Value, axis: Value, *, num_split: int) -> list[Value]:
+    along, lengths = axis_index(integer(axis, "the axis"), x.rank), given.indices("the sizes")
     if len(lengths) != num_split or lengths.count(-1) > 1:
         raise ModelError(f"{describe(lengths)} are not the sizes of {num_split} parts")
     rest = x.shape[along] - sum(length for length in lengths if length != -1)
@@ -91,14 +93,29 @@ def split_by_sizes(x: Value, sizes: Value, axis: Value, *, num_split: int) -> li
 
 
 @op("Slice", moves=True)
-def slice_block(x: Value, begin: Value, sizes: Value) -> Value:
-    starts, given = begin.indices("the start"), sizes.indices("the size")
-    lengths = [extent - start if n == -1 else n for start, n, extent in zip(starts, given, x.shape, strict=True)]
-    message = f"a block {describe(given)} at {describe(starts)} does not lie within {describe(x.shape)}"
-    for start, length, extent in zip(starts, lengths, x.shape):
-        x.builder.require_at_most(0, start, message)
-        x.builder.require_at_most(start + length, extent, message)
-    return x.builder.map(lengths, lambda *i: x[[start + index for start, index in zip(starts, i)]])
+def slice_block(x: Value, begin: Value, size: Value) -> Value:
+    """A length of -1 takes the rest. A start from data needs no read."""
+    builder, starts, given = x.builder, sizes.Sizes(begin, "the start"), sizes.Sizes(size, "the size")
+    message = f"the block does not lie within {describe(x.shape)}"
+    lengths, fits = [], []
+    for start, wanted, extent in zip(starts.entries, given.entries, x.shape, strict=True):
+        length = sizes.read(builder, _or_rest(wanted, index_value(extent) - start), given.what, extent)
+        lengths.append(length)
+        if (known := as_index(start)) is None:
+            fits.append((start >= 0) & (start <= extent - length))
+        builder.require_at_most(0, known or 0, message)
+        builder.require_at_most((known or 0) + length, extent, message)
+
+    def element(*i: Index) -> Expr:
+        parts = zip(starts.entries, starts.known, i, x.shape)
+        value = x[[lookup(start + n, extent) if known is None else known + n for start, known, n, extent in parts]]
+        return builder.check(all_of(fits), value, message)
+
+    return builder.map(lengths, element)
+
+
+def _or_rest(length: Expr, rest: Expr) -> Expr:
+    return length if span(length)[0] >= 0 else ops.where(ops.equal(length, -1), rest, length)
 
 
 @op("StridedSlice", moves=True)
@@ -115,7 +132,8 @@ def strided_slice(
     shrink_axis_mask: int = 0,
 ) -> Value:
     """Python's subscripts. Bit n of each mask says what kind of subscript the nth is."""
-    parts = list(zip(begin.indices("the start"), end.indices("the end"), integers(strides, "the step"), strict=True))
+    starts, stops = sizes.Sizes(begin, "the start").entries, sizes.Sizes(end, "the end").entries
+    parts = list(zip(starts, stops, integers(strides, "the step"), strict=True))
     axis = 0
     for number, (start, stop, step) in enumerate(parts):
         bit = 1 << number
@@ -125,21 +143,27 @@ def strided_slice(
             x = movement.unsqueeze(x, [axis])
             axis += 1
         elif shrink_axis_mask & bit:
-            x = subscript(x, axis, 0 if begin_mask & bit else start)
+            x = _picked(x, axis, index_value(0) if begin_mask & bit else start)
         else:
             beyond = ix.high(x.shape[axis]) + 1
-            start = (0 if step > 0 else beyond) if begin_mask & bit else start
-            stop = (beyond if step > 0 else -beyond) if end_mask & bit else stop
-            x = movement.slice_axis(x, axis, start, stop, step)
+            start = index_value(0 if step > 0 else beyond) if begin_mask & bit else start
+            stop = index_value(beyond if step > 0 else -beyond) if end_mask & bit else stop
+            x = sizes.slice_axis(x, axis, start, stop, step)
             axis += 1
     return x
+
+
+def _picked(x: Value, axis: int, index: Expr) -> Value:
+    if (known := as_index(index)) is not None:
+        return subscript(x, axis, known)
+    return x.builder.map((*x.shape[:axis], *x.shape[axis + 1 :]), lambda *i: movement.indexed(x, axis, index, i))
 
 
 def subscript(x: Value, axis: int, index: Index) -> Value:
     """One slice of x, without the axis. The index may count from the end."""
     extent = x.shape[axis]
     message = f"index {index} is outside axis {axis} of {describe(x.shape)}"
-    place = index + extent if index < 0 else index
+    place = movement.counted_from_front(index, extent)
     x.builder.require_at_most(0, place, message)
     x.builder.require_at_most(place + 1, extent, message)
     return x.builder.map((*x.shape[:axis], *x.shape[axis + 1 :]), lambda *i: x[*i[:axis], place, *i[axis:]])
@@ -147,7 +171,11 @@ def subscript(x: Value, axis: int, index: Index) -> Value:
 
 @op("Pad", "PadV2")
 def pad(x: Value, widths: Value, value: Value | None = None) -> Value:
-    return movement.pad(x, pairs(widths, "the padding"), 0 if value is None else scalar(value))
+    given = sizes.Sizes(widths, "the padding")
+    amounts = given.read()
+    sides = list(zip(amounts[::2], amounts[1::2], strict=True))
+    given.plan([size + sum(side) for size, side in zip(x.shape, sides)], x)
+    return movement.pad(x, sides, 0 if value is None else scalar(value))
 
 
 @op("MirrorPad", moves=True)

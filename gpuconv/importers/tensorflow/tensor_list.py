@@ -14,7 +14,7 @@ from gpuconv.ir.dtypes import INT32, DType
 from gpuconv.ir.expr import Expr, as_index, choose, const, index_value, lookup
 from gpuconv.ir.index import Index
 from gpuconv.ir.shape import Shape, axes, describe
-from gpuconv.nn import movement, recurrent, scatter
+from gpuconv.nn import movement, scatter
 from gpuconv.nn.reduction import reduce
 
 _OUTSIDE = "an index is outside the list"
@@ -71,7 +71,7 @@ class TensorList:
 
     def gather(self, indices: Value) -> Value:
         if self.items and (places := known_integers(indices)):
-            return recurrent.stack([self.read(const(place, INT32)) for place in places])
+            return movement.stack([self.read(const(place, INT32)) for place in places])
         return self.stacked() if self._counts_all(indices) else movement.gather(self.stacked(), indices, 0)
 
     def scatter(self, indices: Value, x: Value) -> TensorList:
@@ -103,7 +103,7 @@ class TensorList:
         if (shape := self.element_shape) is None:
             raise UnsupportedError("a list is read before it is written, and the shape of its elements is not given")
         if self.items and len(self.items) >= min(ix.high(self.length), _WRITTEN_ONE_BY_ONE):
-            return recurrent.stack(self.parts())
+            return movement.stack(self.parts())
         rows = self.rows or self.builder.full((self.length, *shape), 0, self.dtype)
         for place, x in self.items.items():
             rows = self._with_row(rows, const(place, INT32), x)

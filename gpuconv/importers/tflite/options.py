@@ -24,7 +24,7 @@ _ENUMS = {
 # These repeat what the node's tensors say, or choose between integer kernels that approximate one real result.
 _REDUNDANT = frozenset(
     [
-        *("in_data_type", "out_data_type", "values_count", "depth_multiplier"),
+        *("in_data_type", "out_data_type", "idx_out_type", "values_count", "depth_multiplier"),
         *("quantized_bias_type", "pot_scale_int16", "asymmetric_quantize_inputs"),
     ]
 )

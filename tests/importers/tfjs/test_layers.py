@@ -1,6 +1,7 @@
 """Layers models that TF.js builds and saves give what it predicts."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -135,6 +136,16 @@ def test_model(name, engine, saved):
     if model["class_name"] == "Sequential":
         inputs = {model["config"]["layers"][0]["config"]["name"] + "_input": inputs["x"]}
     assert_all_close(run(folder / name, inputs, engine), expected)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("name", ["tf_keras_text", "keras_text", "keras_series", "keras_image"])
+def test_a_model_from_python_gives_what_keras_gives(name, engine):
+    """TF.js cannot load those of Keras 3, and treats masks in its own way."""
+    path = Path(__file__).parent / "keras" / f"{name}.json"
+    with np.load(path.with_suffix(".npz")) as saved:
+        x, *expected = saved.values()
+    assert_all_close(run(path, {"x": x}, engine), expected)
 
 
 def keras(folder, kind, config, shape, **weights):

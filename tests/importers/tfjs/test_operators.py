@@ -256,7 +256,18 @@ def test_against_numpy(model, expected, engine, tmp_path):
 def test_every_operator_has_a_case():
     """TF.js cannot run some, so LiteRT is their reference. Others have test files of their own."""
     in_litert = {"BatchMatMulV3", "RFFT2D", "ReverseSequence", "SpaceToDepth"}
-    elsewhere = ("TensorArray", "TensorList", "If", "While", "LoopCond", "NoOp", "Grad", "NonMaxSuppression")
+    elsewhere = (
+        "TensorArray",
+        "TensorList",
+        "If",
+        "While",
+        "LoopCond",
+        "NoOp",
+        "Grad",
+        "NonMaxSuppression",
+        "Unique",
+        "Where",
+    )
     tested = {node["op"] for model in [*MODELS.values(), *(case[0] for case in AGAINST_NUMPY)] for node in model.nodes}
     assert {name for name in OPERATORS.keys() - tested if not any(part in name for part in elsewhere)} == in_litert
 

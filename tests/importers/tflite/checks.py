@@ -79,3 +79,15 @@ def as_array(value):
     if isinstance(value, np.ndarray | np.generic) or data.dtype == bool:
         return data
     return data.astype(np.float32 if data.dtype.kind == "f" and data.size else np.int32)
+
+
+class Each:
+    """An input of the model, with its data for each run."""
+
+    def __init__(self, *values):
+        self.values = values
+
+    @staticmethod
+    def ways(inputs, fed):
+        [count] = {len(given.values) for given in inputs if isinstance(given, Each)}
+        return [[fed(x.values[n]) if isinstance(x, Each) else x for x in inputs] for n in range(count)]

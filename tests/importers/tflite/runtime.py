@@ -1,5 +1,6 @@
 """LiteRT, as the reference."""
 
+import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 
@@ -14,4 +15,9 @@ def reference(path, inputs, delegate=False):
     for info in interpreter.get_input_details():
         interpreter.set_tensor(info["index"], inputs[info["name"]])
     interpreter.invoke()
-    return {info["name"]: interpreter.get_tensor(info["index"]) for info in interpreter.get_output_details()}
+    return {info["name"]: _result(interpreter, info) for info in interpreter.get_output_details()}
+
+
+def _result(interpreter, info):
+    """LiteRT tells the shape of an empty tensor, but refuses to give it."""
+    return np.zeros(info["shape"], info["dtype"]) if 0 in info["shape"] else interpreter.get_tensor(info["index"])

@@ -105,10 +105,10 @@ def test_the_format_is_told_from_the_content(tmp_path):
     ("model", "error", "message"),
     [
         (looping(3, "Mystery"), UnsupportedError, r"Mystery \(1 node\)"),
-        (single("WHERE", [Fed(X)]), UnsupportedError, r"WHERE \(1 node\)"),
+        (single("SVDF", [Fed(X)]), UnsupportedError, r"SVDF \(1 node\)"),
         (single("ABS", [Fed(X)], options("Softmax", beta=2.0)), UnsupportedError, "attribute 'beta'"),
         (single("ABS", [Fed(X)], None, ["string"]), UnsupportedError, "type string"),
-        (single("RESHAPE", [Fed(X), Fed([3, 2])]), UnsupportedError, "the shape must follow from constants"),
+        (single("TRANSPOSE", [Fed(X), Fed([1, 0])]), UnsupportedError, "axes must follow from constants"),
         (single("RESHAPE", [Fed(X), [4, 2]]), ModelError, "RESHAPE node 't0_2': cannot reshape"),
         (single("MAXIMUM", [Fed(X)]), ModelError, "wrong inputs"),
         (

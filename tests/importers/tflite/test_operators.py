@@ -225,6 +225,7 @@ CASES = [
 ]
 # These need more than one node, or quantised tensors.
 ELSEWHERE = {"COMPLEX_ABS", "IMAG", "REAL", "RFFT2D", "DENSIFY", "DEQUANTIZE", "QUANTIZE", "IF", "WHILE"}
+ELSEWHERE |= {"UNIQUE", "WHERE"}
 CUSTOM = {"Convolution2DTransposeBias", "TFLite_Detection_PostProcess"}
 
 

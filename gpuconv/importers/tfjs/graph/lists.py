@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from gpuconv.importers.tensorflow.arguments import data_size, element, numbers, scalar
+from gpuconv.importers.tensorflow.arguments import data_size, element, integer
 from gpuconv.importers.tensorflow.tensor_list import TensorList
 from gpuconv.importers.tfjs.graph.operators import OPERATORS, Dims
 from gpuconv.ir import index as ix
@@ -30,7 +30,7 @@ def op(*names: str) -> Any:
 
 
 def _index(given: Value) -> Expr:
-    return numbers(scalar(given), "the index")[0] if given.is_constant else element(given)
+    return const(integer(given, "the index"), INT32) if given.is_constant else element(given)
 
 
 def _complete(sizes: Sequence[Index | None] | None) -> Shape | None:

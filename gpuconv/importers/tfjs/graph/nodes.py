@@ -33,6 +33,8 @@ _OUTPUT_NAMES = {
     "TensorListConcatV2": ["tensor", "lengths"],
     "TensorListPopBack": ["output_handle", "tensor"],
     "TopKV2": ["values", "indices"],
+    "Unique": ["y", "idx"],
+    "UniqueV2": ["y", "idx"],
 }
 
 

@@ -148,17 +148,19 @@ def repeat(x: Value, *, n: int) -> Value:
 
 
 def _joint_mask(node: Context, inputs: Sequence[Value]) -> Value | None:
-    """A step of a merged sequence counts if it does in every input."""
-    masks = dict.fromkeys(map(node.mask, inputs))
-    if len(masks) > 1 and node.store.writer is Writer.KERAS_3:
-        raise UnsupportedError("its inputs have different masks; convert the model to a graph model instead")
-    given = [mask for mask in masks if mask is not None]
+    """A step of a merged sequence counts if it does in every input, or for Keras 3 in any."""
+    given = [mask for x in inputs if (mask := node.mask(x))]
+    if node.store.writer is Writer.KERAS_3:
+        return reduce(operator.or_, given) if len(given) == len(inputs) else None
     return reduce(operator.and_, given) if given else None
 
 
 def _merge(combine: Callable[[Value, Value], Value]) -> Callable[..., Value]:
     def merge(*inputs: Value, node: Context) -> Value:
         """An input of lower rank gains axes after the batch."""
+        linear = combine in (operator.add, operator.sub)
+        if not linear and node.store.writer is Writer.KERAS_3 and any(map(node.mask, inputs)):
+            raise UnsupportedError("an input has a mask; convert the model to a graph model instead")
         rank = max(x.rank for x in inputs)
         parts = (movement.unsqueeze(x, range(1, 1 + rank - x.rank)) if x.rank < rank else x for x in inputs)
         return node.masked(reduce(combine, parts), _joint_mask(node, inputs))
