@@ -13,7 +13,7 @@ INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", 
 
 
 class BraceEmitter(Emitter):
-    lacks = frozenset(["min", "max"])
+    lacks = frozenset(["min", "max", "mul", "sub", "select"])  # shader compilers assume that no float is NaN
 
     def __init__(self, symbols: Sequence[Symbol]) -> None:
         super().__init__()

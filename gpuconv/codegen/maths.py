@@ -60,6 +60,22 @@ def _extreme(quick: str, a: Expr, b: Expr) -> Expr:
     return where(ops.isnan(a), a, where(ops.isnan(b), b, Expr.apply(quick, a, b)))
 
 
+def _nothing(x: Expr) -> Expr:
+    """x × 0 or x − x, which shader compilers take for 0 whatever x is."""
+    return where(_magnitude_bits(x) >= _INFINITY_BITS, math.nan, const(0, FLOAT32))
+
+
+def _is_zero(x: Expr) -> bool:
+    return isinstance(x, Const) and x.value == 0
+
+
+def _select(condition: Expr, a: Expr, b: Expr) -> Expr | None:
+    """Compilers turn a choice between the two sides of a comparison into a min or max, which drops NaN."""
+    if isinstance(condition, Op) and condition.name in ("lt", "le") and set(condition.args) == {a, b}:
+        return where(condition & ~(ops.isnan(a) | ops.isnan(b)), a, b)
+    return None
+
+
 def _quick_clamp(x: Expr, bound: float) -> Expr:
     return Expr.apply("fmin", Expr.apply("fmax", x, -bound), bound)
 
@@ -141,10 +157,9 @@ def _phase(x: Expr) -> Expr:
     """
     digits, exponent = _parts(x)
     word, bit = (exponent - 118) >> 5, (exponent - 118) & 31
-    words = [
-        reduce(lambda rest, n: where(ops.equal(word, n), _ONE_OVER_TWO_PI[n + k], rest), range(5), const(0, UINT32))
-        for k in range(3)
-    ]
+    words: list[Expr] = [const(0, UINT32)] * 3
+    for n in range(5):
+        words = [where(ops.equal(word, n), bits, other) for bits, other in zip(_ONE_OVER_TWO_PI[n:], words)]
     high, low = ((a << bit) | (b >> 1 >> ((31 - bit) & 31)) for a, b in pairwise(words))
     phase = digits * high + (digits.cast(FLOAT32) * low.cast(FLOAT32) * 2.0**-32).cast(UINT32)
     return where(x < 0, -phase, phase).bitcast(INT32)
@@ -287,12 +302,15 @@ _FLOAT: dict[str, Callable[..., Expr]] = {
     "rem": _remainder,
 }
 
-_PRIMITIVES: dict[str, Callable[..., Expr]] = {
+_PRIMITIVES: dict[str, Callable[..., Expr | None]] = {
     "exp": _exp,
     "log": _log,
     "rsqrt": lambda x: 1 / ops.sqrt(x),
     "min": partial(_extreme, "fmin"),
     "max": partial(_extreme, "fmax"),
+    "mul": lambda a, b: _nothing(a) if _is_zero(b) else None,
+    "sub": lambda a, b: _nothing(a) if a is b else None,
+    "select": _select,
 }
 
 _INTEGER: dict[str, Callable[..., Expr]] = {

@@ -281,8 +281,12 @@ def _identity(name: str, args: Sequence[Expr], dtype: DType) -> Expr | None:
         return _operation(name, (last, first), dtype)
     if name in ("and", "or") and first is last:
         return first
+    if name == "eq" and first is last and is_float(first.dtype):  # how exporters test for NaN
+        return ~Expr.apply("isnan", first)
     if not isinstance(last, Const):
         return None
+    if name == "div" and last.value == 0 and is_float(dtype):  # shader compilers make anything of this division
+        return first * math.copysign(math.inf, last.value)
     if name in ("and", "or") and dtype == BOOL:
         return first if last.value == (name == "and") else last
     if name in ("min", "max") and math.isnan(last.value):

@@ -1,6 +1,7 @@
 """Compares seeded random graphs with onnxruntime. Prints each failure and a count, and exits with 1 if any failed."""
 
 import argparse
+import itertools
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +23,7 @@ def main():
     parser.add_argument("--adapter", help="for WebGPU and WebGL; chromium runs WASM too")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for one seed on one target")
     options = parser.parse_args()
-    seeds, failures, seconds = iter(options.seeds), [], []
+    seeds, finished, failures, seconds = iter(options.seeds), itertools.count(1), [], []
 
     def work(_):
         worker = Worker(options.adapter, options.timeout)
@@ -33,6 +34,8 @@ def main():
                 if problem:
                     failures.append((seed, target))
                     print(f"seed {seed} on {target}: {problem}", flush=True)
+            if (count := next(finished)) % 250 == 0:
+                print(f"{count} seeds done, {len(failures)} failures", file=sys.stderr, flush=True)
         worker.stop()
 
     with ThreadPoolExecutor(options.jobs) as pool:

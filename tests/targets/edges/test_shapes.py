@@ -158,6 +158,7 @@ LOOKUPS = {
     "GatherElements": lambda pack, x, at: pack.output("GatherElements", x, at),
     "GatherND": lambda pack, x, at: pack.output("GatherND", x, at),
     "Scatter": lambda pack, x, at: pack.output("ScatterND", x, at, [[1.0] * 4]),
+    "chain": lambda pack, x, at: pack.output("Gather", [5.0], pack.node("Cast", pack.node("Gather", x, at), to=7)),
 }
 
 

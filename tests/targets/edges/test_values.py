@@ -6,6 +6,7 @@ import scipy.special
 import scipy.stats
 from onnx import TensorProto
 
+import gpuconv
 from tests.graphs import normal
 from tests.targets.edges.pack import Pack
 
@@ -178,3 +179,39 @@ def test_integers_past_two_to_the_24(target, random, dtype):
         pack.output("ReduceMean", x, [1], keepdims=0, equals=x.sum(1) // 4)
         pack.output("Cast", pack.node("ArgMax", x, keepdims=0), to=TensorProto.INT32, equals=x.argmax(0))
     pack.check(target)
+
+
+@pytest.mark.parametrize("length", [pytest.param(10, marks=pytest.mark.sweep), 12])
+def test_the_greatest_of_computed_values_is_found(target, random, length):
+    """Two kernels that each computed a value could round it differently, and then no element would equal the best."""
+    x, scale = normal(random, 64, length), normal(random, length)
+    softmax, norm = scipy.special.softmax(wide(x), 0), scipy.stats.zscore(wide(x), 1) * scale + scale
+    pack = Pack()
+    pack.output("ArgMax", pack.node("Softmax", x, axis=0), axis=0, keepdims=0, equals=softmax.argmax(0))
+    y = pack.node("LayerNormalization", x, scale, scale, epsilon=0.0)
+    pack.output("Equal", y, pack.node("ReduceMax", y, [1]), equals=norm == norm.max(1, keepdims=True))
+    pack.output("ArgMin", pack.node("Softmax", x, axis=1), axis=1, keepdims=0, equals=x.argmin(1))
+    pack.check(target)
+
+
+def test_idioms_that_shader_compilers_simplify_as_if_all_were_finite(target):
+    x = np.float32([NAN, 1, -1, INF, -INF, 0, 2, 3])
+    pack = Pack()
+    parts = [pack.node("Mul", x, 0.0), pack.node("Sub", x, x), pack.node("Div", x, x), pack.node("Div", x, 0.0)]
+    parts += [
+        pack.node("Where", pack.node("Less", x, 0.0), 0.0, x),
+        pack.node("Where", pack.node("Equal", x, x), x, 7.0),
+    ]
+    pack.output("Concat", *parts, axis=0)
+    pack.check(target)
+
+
+def test_a_mean_of_integers_never_wraps(target):
+    small, large = np.int8([127, 127, 100, -2]), np.int32([2**30, 2**24 + 1])
+    pack = Pack()
+    pack.output("ReduceMean", small, equals=[88])
+    pack.output("ReduceMean", large, equals=[2**29 + 2**23])
+    with pack.session(target) as session:
+        pack.compare(session, pack.feed)
+        with pytest.raises(gpuconv.InputError, match="does not fit"):
+            session.run(pack.feed | {pack.input(large): np.int32([2**30, 2**30])})
