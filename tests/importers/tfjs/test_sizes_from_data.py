@@ -22,7 +22,7 @@ CASES = [
     ("NonMaxSuppressionV5", [BOXES, SCORES, 12, 0.5, 0.8, 0.3], UNPADDED, 2),
     ("Range", [1, Each(5, 2, 9), 2], {"Tidx": INT}),
     ("Slice", [Fed(X), Each([0, 1], [2, 3]), Each([4, 1], [-1, -1])]),
-    ("TopKV2", [Fed(X), Each(2, 5)], {"sorted": True}, 2),
+    ("TopKV2", [Fed(X), Each(2, 5)], {"sorted": True, "Tk": INT}, 2),
 ]
 
 

@@ -61,6 +61,6 @@ def test_a_block_from_data_must_fit(tmp_path):
 def test_a_bound_is_named_by_a_tensor(tmp_path):
     model = single("WHERE", [Fed(X > -9)], None, ["int64"])
     with runner(model.save(tmp_path), "wasm", bounds={"t0_1": 19}) as run:
-        assert len(run({"t0_0": X > X.min()})["t0_1"]) == 19
+        assert len(run({"t0_0": X.min() < X})["t0_1"]) == 19
         with pytest.raises(gpuconv.InputError, match="--bound t0_1=N"):
             run(model.feeds)

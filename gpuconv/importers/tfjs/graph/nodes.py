@@ -12,7 +12,7 @@ from gpuconv.ir.dtypes import BOOL, FLOAT32, INT32, DType
 
 # These repeat the number or the types of a node's tensors, or tell TensorFlow how to schedule it.
 _REDUNDANT = re.compile(
-    r"_.*|[NTU]|T(I|a|b|[a-z][a-z_]+|Args|_threshold)(?<!Truncate)|SrcT|Index|index_type|shape_type|num_args|num_host_args"
+    r"_.*|[NTU]|T(I|[abk]|[a-z][a-z_]+|Args|_threshold)(?<!Truncate)|SrcT|Index|index_type|shape_type|num_args|num_host_args"
     r"|use_cudnn_on_gpu|parallel_iterations|grad_[abxy]"
 )
 _TYPE_NAMES = {1: "FLOAT", 2: "DOUBLE", 3: "INT32", 4: "UINT8", 5: "INT16", 6: "INT8", 7: "STRING", 8: "COMPLEX64"}
