@@ -63,13 +63,24 @@ def fan(nodes):
     return net
 
 
+def skips(nodes):
+    """As in a U-Net, every result on the way down is read on the way up, so all of them live at once."""
+    net, kept = Net(), ["x"]
+    for _ in range(nodes // 4):
+        kept.append(net("Relu", net("MatMul", kept[-1], net.weight(2))))
+    x = kept.pop()
+    while kept:
+        x = net("Add", net("MatMul", x, net.weight(2)), kept.pop())
+    return net
+
+
 def weights(size):
     width = 1060  # ten blocks of these hold as many bytes as MiniLM
     return residual(7 * round(size / (8 * width**2)), width)
 
 
 FORMS = {
-    **{form.__name__: (form, [1_000, 10_000]) for form in (chain, residual, fan)},
+    **{form.__name__: (form, [1_000, 10_000]) for form in (chain, residual, fan, skips)},
     "weights": (weights, [MINILM_BYTES, 10 * MINILM_BYTES]),
 }
 
