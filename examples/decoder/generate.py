@@ -26,13 +26,13 @@ def generate(session, prompt):
 def main(text="The best way to learn is", name="distilbert/distilgpt2", path="decoder.onnx", adapter=None):
     tokenizer = AutoTokenizer.from_pretrained(name)
     prompt = tokenizer(text, return_tensors="pt")
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    expected = model.generate(**prompt, do_sample=False, max_new_tokens=COUNT, eos_token_id=None)[0, -COUNT:].tolist()
+
     bundle = gpuconv.convert(path, dims={"new": (1, 64), "seen": (0, 255)}, state={"past.*": "present.*"}, limits="web")
     with gpuconv.Session(bundle, adapter=adapter) as session:
         tokens = generate(session, prompt.input_ids[0].tolist())
     print(text + tokenizer.decode(tokens))
-
-    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
-    expected = model.generate(**prompt, do_sample=False, max_new_tokens=COUNT, eos_token_id=None)[0, -COUNT:].tolist()
     if tokens != expected:
         sys.exit(f"transformers continues otherwise: {tokenizer.decode(expected)}")
     print(f"\nAll {COUNT} tokens are those of transformers.")

@@ -13,7 +13,8 @@ INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", 
 
 
 class BraceEmitter(Emitter):
-    lacks = frozenset(["min", "max", "mul", "sub", "select"])  # shader compilers assume that no float is NaN
+    # Shader compilers assume that no float is NaN, and divide roughly.
+    lacks = frozenset(["min", "max", "mul", "sub", "select", "quotient"])
 
     def __init__(self, symbols: Sequence[Symbol]) -> None:
         super().__init__()

@@ -65,6 +65,18 @@ def _nothing(x: Expr) -> Expr:
     return where(_magnitude_bits(x) >= _INFINITY_BITS, math.nan, const(0, FLOAT32))
 
 
+def _quotient(a: Expr, b: Expr) -> Expr:
+    """The device's quotient, mended by its remainder. Halves of 12 bits multiply exactly, so that is exact too."""
+    rough = a / b
+    tops = [(x.bitcast(UINT32) & 0xFFFFF000).bitcast(FLOAT32) for x in (rough, b)]
+    rest = a
+    for part in tops[0], rough - tops[0]:
+        for other in tops[1], b - tops[1]:
+            rest = rest - part * other
+            rest = where(_magnitude_bits(rest) < _INFINITY_BITS, rest, 0)  # this also stops compilers from regrouping
+    return where(_magnitude_bits(b) - 0x00800000 < 0x7E000000, rough + rest / b, rough)
+
+
 def _is_zero(x: Expr) -> bool:
     return isinstance(x, Const) and x.value == 0
 
@@ -277,6 +289,7 @@ def _sign(x: Expr) -> Expr:
 
 
 _FLOAT: dict[str, Callable[..., Expr]] = {
+    "quotient": lambda a, b: a / b,
     "sign": _sign,
     "isnan": lambda x: _magnitude_bits(x) > _INFINITY_BITS,
     "isinf": lambda x: ops.equal(_magnitude_bits(x), _INFINITY_BITS),
@@ -311,6 +324,7 @@ _PRIMITIVES: dict[str, Callable[..., Expr | None]] = {
     "mul": lambda a, b: _nothing(a) if _is_zero(b) else None,
     "sub": lambda a, b: _nothing(a) if a is b else None,
     "select": _select,
+    "quotient": _quotient,
 }
 
 _INTEGER: dict[str, Callable[..., Expr]] = {

@@ -95,7 +95,7 @@ sin, cos, tan, asin, acos, atan = map(_unary, ["sin", "cos", "tan", "asin", "aco
 sinh, cosh, tanh, asinh, acosh, atanh = map(_unary, ["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"])
 erf, sigmoid, gelu, gelu_tanh = map(_unary, ["erf", "sigmoid", "gelu", "gelu_tanh"])
 isnan, isinf = map(_unary, ["isnan", "isinf"])
-remainder, power, minimum, maximum, equal = map(_binary, ["rem", "pow", "min", "max", "eq"])
+quotient, remainder, power, minimum, maximum, equal = map(_binary, ["quotient", "rem", "pow", "min", "max", "eq"])
 
 
 def where(condition: T, a: Any, b: Any) -> T:

@@ -63,6 +63,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": _divide,  # integers round toward zero
+    "quotient": np.divide,  # of floats, to the last bit, where a GPU's own division may be two steps off
     "rem": np.fmod,  # takes the sign of the dividend
     "pow": _power,
     "min": np.minimum,

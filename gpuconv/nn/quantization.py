@@ -41,7 +41,7 @@ def dequantize(codes: Value, scale: Value, zero: Value | None = None) -> Value:
 
 
 def quantize(x: Value, scale: Value, zero: Value | None, dtype: DType) -> Value:
-    return saturate(x.cast(scale.dtype) / scale, zero, dtype)
+    return saturate(ops.quotient(x.cast(scale.dtype), scale), zero, dtype)
 
 
 def saturate(steps: Value, zero: Value | None, dtype: DType) -> Value:
@@ -55,8 +55,8 @@ def dynamic_parameters(x: Value, dtype: DType) -> tuple[Value, Value]:
     first, last = extremes(dtype)
     least = ops.minimum(reduce("min", x, range(x.rank)), 0).cast(FLOAT32)
     most = ops.maximum(reduce("max", x, range(x.rank)), 0).cast(FLOAT32)
-    scale = ops.where(most > least, (most - least) / (last - first), 1)
-    return scale, saturate(first - least / scale, None, dtype)
+    scale = ops.where(most > least, ops.quotient(most - least, last - first), 1)
+    return scale, saturate(first - ops.quotient(least, scale), None, dtype)
 
 
 def unpack(packed: Value, bits: int, count: Index) -> Value:

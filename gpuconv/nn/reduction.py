@@ -40,8 +40,11 @@ def log_softmax(x: Value, axes: Sequence[int]) -> Value:
     """The greatest element's weight of 1 is summed apart, or it would round away a small loss."""
     shifted = x - reduce("max", x, axes, True)
     greatest = ops.equal(shifted, 0)
-    ties = reduce("add", greatest.cast(x.dtype), axes, True) - 1
-    return shifted - ops.log1p(reduce("add", ops.where(greatest, 0, ops.exp(shifted)), axes, True) + ties)
+    ties, rest = (
+        reduce("add", greatest.cast(x.dtype), axes, True),
+        reduce("add", ops.where(greatest, 0, ops.exp(shifted)), axes, True),
+    )
+    return shifted - ops.log1p(ops.where(ties > 1, rest + ties - 1, rest))  # compilers regroup a plain sum
 
 
 def rms_normalize(x: Value, axes: Sequence[int], epsilon: float) -> Value:

@@ -75,3 +75,10 @@ def test_int64_that_outgrows_32_bits_is_an_error_and_not_a_wrap(target):
         with pytest.raises(gpuconv.InputError, match="does not fit the 32 bits"):
             session.run({"x0": np.int64([1, 70000, 3])})
         assert session.run({"x0": np.int64([1, -46340, 3])})["y0"].tolist() == [1, 46340**2, 9]
+
+
+def test_the_quotient_that_quantising_uses_is_right_to_the_last_bit(target, random):
+    a, b = np.float32(random.standard_normal((2, 4000)) * 10 ** random.uniform(-6, 6, (2, 4000)))
+    a[:6], b[:6] = [0, 1, np.inf, 1, np.nan, -2.5], [3, 0, 2, np.inf, 1, 5 / 255]
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(compute(target, ops.quotient, a, b)[0], a / b)

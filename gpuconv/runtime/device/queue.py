@@ -34,7 +34,7 @@ class Queue:
     def __init__(self, adapter: Adapter, budget: int | None) -> None:
         self.adapter, self.gpu, self.stats = adapter, open_gpu(adapter), Stats()
         self.pool = Pool(self.stats, budget, self._forget_buffers)
-        self.closed = False
+        self.closed, self._driver = False, driver()
         self._lock, self._stream = threading.RLock(), Stream("gpuconv-download")
         self._up, self._down = Ring(self.gpu.device, upload=True), Ring(self.gpu.device, upload=False)
         self._numbers_buffer: Any = None
@@ -135,7 +135,7 @@ class Queue:
 
         def create() -> Any:
             with device_errors("allocating memory"):
-                made.append(driver().Mapped(self.gpu.device, rounded, _USAGE))
+                made.append(self._driver.Mapped(self.gpu.device, rounded, _USAGE))
             return made[0].buffer
 
         return self.pool.fresh(rounded, create), made[0]
@@ -202,10 +202,10 @@ class Queue:
             try:
                 with device_errors("running what was recorded"):
                     if numbers:
-                        self.gpu.device.queue.write_buffer(self._numbers_buffer, 0, numbers)
+                        self._driver.write(self.gpu.device, self._numbers_buffer, numbers)
                     for staging in filled:
                         staging.unmap()
-                    driver().submit(self.gpu.device, _joined(levels))
+                    self._driver.submit(self.gpu.device, _joined(levels))
             except BaseException as error:  # the tensors that it would have written now hold anything
                 self._failure = DeviceError(f"{str(error) or 'a submission was interrupted'}; open a new device")
                 for _, future, _ in reads:

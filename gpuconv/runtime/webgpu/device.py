@@ -28,7 +28,7 @@ def native() -> ModuleType | None:
 
 
 def driver() -> ModuleType:
-    """The module that has `Link`, `Mapped` and `submit`."""
+    """The module that has `Link`, `Mapped`, `write` and `submit`."""
     return native() or link
 
 

@@ -83,6 +83,10 @@ class Mapped:
         self.buffer.destroy()
 
 
+def write(device: Any, buffer: Any, data: bytearray) -> None:
+    device.queue.write_buffer(buffer, 0, data)
+
+
 def submit(device: Any, batch: Sequence[Commands]) -> None:
     encoder = device.create_command_encoder()
     for commands in batch:

@@ -112,6 +112,10 @@ class Mapped(link.Mapped):
         lib.wgpuBufferUnmap(self.buffer._internal)
 
 
+def write(device: Any, buffer: Any, data: bytearray) -> None:
+    libf.wgpuQueueWriteBuffer(device.queue._internal, buffer._internal, 0, ffi.from_buffer(data), len(data))
+
+
 def submit(device: Any, batch: Sequence[Commands]) -> None:
     encoded = _encode(device, batch)
     libf.wgpuQueueSubmit(device.queue._internal, 1, [encoded])
