@@ -115,6 +115,8 @@ def slice_block(x: Value, begin: Value, size: Value) -> Value:
 
 
 def _or_rest(length: Expr, rest: Expr) -> Expr:
+    if (known := as_index(length)) is not None:
+        return rest if known == -1 else length
     return length if span(length)[0] >= 0 else ops.where(ops.equal(length, -1), rest, length)
 
 
