@@ -4,17 +4,18 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
+from gpuconv.codegen import maths
 from gpuconv.codegen.emitter import Emitter
 from gpuconv.ir.dtypes import INT32, UINT32, DType
 from gpuconv.ir.expr import Const, Expr
 from gpuconv.ir.index import Symbol
 
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
+QUICK = {"fmin": "min", "fmax": "max", "fexp": "exp", "flog": "log"}
 
 
 class BraceEmitter(Emitter):
-    # Shader compilers assume that no float is NaN, and divide roughly.
-    lacks = frozenset(["min", "max", "mul", "sub", "select", "quotient"])
+    replacements = maths.FOR_SHADERS
 
     def __init__(self, symbols: Sequence[Symbol]) -> None:
         super().__init__()

@@ -18,7 +18,7 @@ from gpuconv.ir.nodes import Node
 
 
 class Emitter(ABC):
-    lacks: frozenset[str] = frozenset()  # primitives that the maths library must supply too
+    replacements: maths.Replacements  # for the primitives that the target lacks, or gets wrong
 
     def __init__(self) -> None:
         self.code = Code()
@@ -159,7 +159,7 @@ class Emitter(ABC):
             return self.value_as(const(0, x.dtype), wide)
         if isinstance(x, Op) and x.name in maths.BRANCHING:  # or each lane would compute its operands again
             x = x.rebuild([Local(self.value(a), a.dtype, LANE) if is_vector(a) else a for a in x.args], ())
-        if isinstance(x, Op) and (simpler := maths.expand(x, self.lacks)) is not None:
+        if isinstance(x, Op) and (simpler := maths.expand(x, self.replacements)) is not None:
             return self.value_as(simpler, wide)
         if isinstance(x, Check):
             self.report(self.value(x.args[0]), is_vector(x.args[0]), x.message)

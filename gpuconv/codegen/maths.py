@@ -1,11 +1,11 @@
 """The maths library: functions that devices lack, get wrong at the edges, or compute too roughly.
 
 Each is written in the primitives that every target has, so all targets agree. Primitives are arithmetic,
-comparisons, bit operations, floor, ceil, trunc, round, sqrt, rsqrt, exp, log, and a min and max that may drop NaN.
+comparisons, bit operations, floor, ceil, trunc, round, sqrt, rsqrt, exp, log, min and max.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from itertools import pairwise
 
@@ -20,10 +20,13 @@ _INFINITY_BITS = 0x7F800000
 _ONE_OVER_TWO_PI = 0, 0x28BE60DB, 0x9391054A, 0x7F09D5F4, 0x7D4D3770, 0x36D8A566, 0x4F10E410  # 32 bits at a time
 
 
-def expand(x: Op, lacks: frozenset[str]) -> Expr | None:
+Replacements = Mapping[str, Callable[..., Expr | None]]
+
+
+def expand(x: Op, replacements: Replacements) -> Expr | None:
     """x in terms of simpler operations, or None if it is a primitive that the target has."""
-    if x.name in lacks and is_float(x.dtype):
-        return _PRIMITIVES[x.name](*x.args)
+    if x.name in replacements and is_float(x.dtype):
+        return replacements[x.name](*x.args)
     if x.name in ("shl", "shr"):
         return _shift(x)
     table = _FLOAT if is_float(x.args[-1].dtype) else _INTEGER
@@ -109,7 +112,11 @@ def _parts(x: Expr) -> tuple[Expr, Expr]:
 def _erfc(z: Expr) -> Expr:
     """For z >= 0, within 1.5e-7: Abramowitz and Stegun, formula 7.1.26."""
     t = 1 / (z * 0.3275911 + 1)
-    return t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]) * ops.exp(-z * z)
+    return (
+        t
+        * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
+        * Expr.apply("fexp", -z * z)
+    )
 
 
 def _erf(x: Expr) -> Expr:
@@ -281,7 +288,12 @@ def _log(x: Expr) -> Expr:
     n = (bits - 0x3F3504F3) >> 23
     m = (bits - (n << 23)).bitcast(FLOAT32)
     value = _atanh_series((m - 1) / (m + 1)) * 2 + (n.cast(FLOAT32) - where(tiny, const(24, FLOAT32), 0)) * math.log(2)
-    return where(x > 0, where(x < math.inf, value, x), where(ops.equal(x, 0), const(-math.inf, FLOAT32), math.nan))
+    return _log_at_edges(x, value)
+
+
+def _log_at_edges(x: Expr, value: Expr) -> Expr:
+    value = where(_magnitude_bits(x) >= _INFINITY_BITS, x, where(ops.equal(x, 0), -math.inf, value))
+    return where(x < 0, math.nan, value)
 
 
 def _sign(x: Expr) -> Expr:
@@ -315,10 +327,12 @@ _FLOAT: dict[str, Callable[..., Expr]] = {
     "rem": _remainder,
 }
 
-_PRIMITIVES: dict[str, Callable[..., Expr | None]] = {
-    "exp": _exp,
-    "log": _log,
-    "rsqrt": lambda x: 1 / ops.sqrt(x),
+FOR_WASM: Replacements = {"exp": _exp, "fexp": _exp, "log": _log, "rsqrt": lambda x: 1 / ops.sqrt(x)}
+
+# Shader compilers divide roughly, and may assume that every float is finite: SwiftShader's log(0) is -88.
+FOR_SHADERS: Replacements = {
+    "exp": lambda x: where(ops.isnan(x), x, Expr.apply("fexp", x)),
+    "log": lambda x: _log_at_edges(x, Expr.apply("flog", x)),
     "min": partial(_extreme, "fmin"),
     "max": partial(_extreme, "fmax"),
     "mul": lambda a, b: _nothing(a) if _is_zero(b) else None,

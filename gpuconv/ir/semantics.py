@@ -68,8 +68,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "pow": _power,
     "min": np.minimum,
     "max": np.maximum,
-    "fmin": np.fmin,  # quicker, for where it does not matter what becomes of a NaN
+    "fmin": np.fmin,  # these four are a device's own, which may get NaN, infinities and log(0) wrong
     "fmax": np.fmax,
+    "fexp": np.exp,
+    "flog": np.log,
     "eq": np.equal,
     "lt": np.less,
     "le": np.less_equal,

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from gpuconv.codegen import maths
 from gpuconv.codegen.emitter import Emitter
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import BOOL, FLOAT32, UINT32, DType
@@ -41,7 +42,7 @@ def with_multiply_add(text: str, relaxed: bool) -> str:
 
 
 class Wat(Emitter):
-    lacks = frozenset(["exp", "log", "rsqrt"])
+    replacements = maths.FOR_WASM
 
     def __init__(self, module: Module) -> None:
         super().__init__()

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from gpuconv.codegen.braces import INFIX, BraceEmitter, bare
+from gpuconv.codegen.braces import INFIX, QUICK, BraceEmitter, bare
 from gpuconv.ir.dtypes import BOOL, FLOAT32, INT32, UINT32, DType
 from gpuconv.ir.expr import Const, Op
 from gpuconv.ir.index import Symbol
@@ -18,7 +18,7 @@ from gpuconv.ir.nodes import Node
 VERSION = "#version 300 es\n"
 _TYPES = {FLOAT32: ("float", "vec4"), INT32: ("int", "ivec4"), UINT32: ("uint", "uvec4"), BOOL: ("uint", "uvec4")}
 _COMPARISONS = {"eq": ("==", "equal"), "lt": ("<", "lessThan"), "le": ("<=", "lessThanEqual")}
-_FUNCTIONS = {"rsqrt": "inversesqrt", "round": "roundEven", "fmin": "min", "fmax": "max"}
+_FUNCTIONS = {"rsqrt": "inversesqrt", "round": "roundEven", **QUICK}
 
 
 class Glsl(BraceEmitter):

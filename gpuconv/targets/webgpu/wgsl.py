@@ -9,13 +9,13 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from gpuconv.codegen.braces import INFIX, BraceEmitter
+from gpuconv.codegen.braces import INFIX, QUICK, BraceEmitter
 from gpuconv.ir.dtypes import BOOL, FLOAT32, INT32, UINT32, DType
 from gpuconv.ir.expr import Const, Op
 
 _TYPES = {FLOAT32: "f32", INT32: "i32", UINT32: "u32", BOOL: "bool"}
 _COMPARISONS = {"eq": "==", "lt": "<", "le": "<="}
-_FUNCTIONS = {"rsqrt": "inverseSqrt", "fmin": "min", "fmax": "max"}
+_FUNCTIONS = {"rsqrt": "inverseSqrt", **QUICK}
 _ON_BOOLS = {"min": "{} & {}", "max": "{} | {}", "mul": "{} & {}", "add": "{} | {}", "xor": "{} != {}", "not": "!{}"}
 _ON_BOOLS |= {"lt": "(!{}) & {}", "le": "(!{}) | {}"}
 
