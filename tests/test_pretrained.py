@@ -11,6 +11,7 @@ from tests.graphs import error, reference
 SYMBOLIC = {
     "minilm": {"dims": {"batch_size": (1, 8), "sequence_length": (1, 256)}},
     "ppocr4-det": {"shapes": {"x": "1,3,H,W"}, "dims": {"H": (32, 960, 32), "W": (32, 960, 32)}},
+    "piper": {"dims": {"batch_size": 1, "phonemes": (1, 64)}},
 }
 MODELS = ["minilm", "ppocr-cls", "ppocr4-det", "ppocr6-rec"]
 MEMORY_GOALS = [("webgpu", "speed", 1.3), ("webgpu", "memory", 1.05), ("webgl", "speed", 1.5)]
@@ -26,6 +27,9 @@ def feeds(name):
     yield corpus.inputs(name)
     if name == "ppocr4-det":
         yield corpus.inputs(name, x=(1, 3, 96, 224))
+    if name == "piper":
+        phonemes = corpus.inputs(name)["input"][:, :13]
+        yield {"input": phonemes, "input_lengths": np.int64([13]), "scales": np.float32([0, 1.5, 0])}
     if name == "minilm":
         ids = np.random.default_rng(0).integers(1000, 30000, (3, 37))
         yield {
@@ -44,15 +48,42 @@ def assert_matches(name, bundle, inputs):
                 assert error(actual[key], expected) <= corpus.tolerance(name), key
 
 
-def cases(quick):
-    every = [(name, target) for target in TARGETS for name in MODELS]
+def cases(quick, names=MODELS):
+    every = [(name, target) for target in TARGETS for name in names]
     return [pytest.param(*case, marks=() if quick(*case) else pytest.mark.sweep) for case in every]
 
 
-@pytest.mark.parametrize(("name", "target"), cases(lambda name, target: target != "webgl" or name in MODELS[:2]))
+@pytest.mark.parametrize(
+    ("name", "target"),
+    cases(lambda name, target: target != "webgl" or name in MODELS[:2])
+    + cases(lambda *_: False, ["minilm-int8", "piper", "silero-vad"]),
+)
 def test_matches_onnxruntime(name, target):
     bundle = gpuconv.convert(corpus.model_path(name), targets=[target], **SYMBOLIC.get(name, fixed(name)))
     assert_matches(name, bundle, feeds(name))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_voice_detector_chooses_its_rate_in_each_run(target):
+    """Chunks for 8 kHz are valid at 16 kHz too, so one bundle can take both branches."""
+    feed = corpus.inputs("silero-vad", input=(1, 288))
+    shapes = {key: array.shape for key, array in feed.items()}
+    bundle = gpuconv.convert(corpus.model_path("silero-vad"), targets=[target], shapes=shapes)
+    assert_matches("silero-vad", bundle, [feed | {"sr": np.array(rate)} for rate in (8000, 16000, 8000)])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("rate", "samples"), [(16000, 576), pytest.param(8000, 288, marks=pytest.mark.sweep)])
+def test_the_voice_detector_keeps_its_state_between_chunks(rate, samples, target):
+    path, feed = corpus.model_path("silero-vad"), corpus.inputs("silero-vad", input=(1, samples))
+    shapes = {key: array.shape for key, array in feed.items()}
+    bundle = gpuconv.convert(path, targets=[target], shapes=shapes, state={"state": "stateN"})
+    state = np.zeros_like(feed["state"])
+    with gpuconv.Session(bundle) as session:
+        for chunk in corpus.inputs("silero-vad", input=(5, 1, samples))["input"] * 10:
+            given = {"input": chunk, "sr": np.array(rate)}
+            expected, state = reference(path, given | {"state": state}).values()
+            assert error(session.run(given)["output"], expected) <= corpus.tolerance("silero-vad")
 
 
 @pytest.mark.parametrize(
