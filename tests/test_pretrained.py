@@ -63,13 +63,13 @@ def test_matches_onnxruntime(name, target):
     assert_matches(name, bundle, feeds(name))
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_the_voice_detector_chooses_its_rate_in_each_run(target):
+@pytest.mark.parametrize(("name", "target"), cases(lambda _, target: target == "wasm", ["silero-vad"]))
+def test_the_voice_detector_chooses_its_rate_in_each_run(name, target):
     """Chunks for 8 kHz are valid at 16 kHz too, so one bundle can take both branches."""
-    feed = corpus.inputs("silero-vad", input=(1, 288))
+    feed = corpus.inputs(name, input=(1, 288))
     shapes = {key: array.shape for key, array in feed.items()}
-    bundle = gpuconv.convert(corpus.model_path("silero-vad"), targets=[target], shapes=shapes)
-    assert_matches("silero-vad", bundle, [feed | {"sr": np.array(rate)} for rate in (8000, 16000, 8000)])
+    bundle = gpuconv.convert(corpus.model_path(name), targets=[target], shapes=shapes)
+    assert_matches(name, bundle, [feed | {"sr": np.array(rate)} for rate in (8000, 16000, 8000)])
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gpuconv.errors import ModelError, UnsupportedError
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
-from gpuconv.ir.builder import Builder, Value
+from gpuconv.ir.builder import DEFAULT_BOUND, Builder, Value
 from gpuconv.ir.dtypes import INT64, is_float
 from gpuconv.ir.expr import Expr, Op, all_of, as_index, const, index_value, lookup
 from gpuconv.ir.index import Index
@@ -17,7 +17,6 @@ from gpuconv.nn import movement
 
 _MAX_PROVED = 1 << 24  # a larger bound is no use, though it holds
 _MAX_PLANNED = 1 << 26  # elements in a result whose bounds the user did not choose
-
 
 
 class Sizes:
@@ -39,7 +38,11 @@ class Sizes:
         """The shape of a result, unless the bounds of what was read multiply into an absurd plan."""
         builder, planned = self.builder, max_elements(shape)
         chosen = not builder.interface.bounds.keys().isdisjoint([builder.source, *builder.aliases])
-        if self.unknown and not chosen and planned > max(_MAX_PLANNED, 4 * max_elements(source.shape if source else ())):
+        if (
+            self.unknown
+            and not chosen
+            and planned > max(_MAX_PLANNED, 4 * max_elements(source.shape if source else ()))
+        ):
             flag = f"--bound {shlex.quote((builder.source or 'size') + '=N')}"
             raise UnsupportedError(
                 f"its result could have {planned:,} elements, so give {flag}; "
@@ -155,6 +158,23 @@ def split(x: Value, axis: int, lengths: Value) -> list[Value]:
     return movement.split(x, axis, parts)
 
 
+def padding(x: Value, widths: Sequence[tuple[Expr, Expr]], given: Sizes) -> list[tuple[Index, Index]]:
+    """(before, after) for each axis, from the entries of `given`. Reading their sum keeps the new size simple."""
+    result = []
+    for extent, (first, last) in zip(x.shape, widths, strict=True):
+        before, after = as_index(first), as_index(last)
+        if before is None or after is None:
+            growth = read(x.builder, first + last, given.what, least=-ix.high(extent))
+            if after is not None:
+                before = growth - after
+            elif before is None:
+                before = read(x.builder, first, given.what, least=-ix.high(extent) - DEFAULT_BOUND)
+            after = growth - before
+        result.append((before, after))
+    given.plan([extent + sum(width) for extent, width in zip(x.shape, result)], x)
+    return result
+
+
 def slice_axis(x: Value, axis: int, start: Expr, stop: Expr, step: int = 1) -> Value:
     """As `movement.slice_axis`, with int64 bounds that may be data. At most the length is read."""
     begin, end = as_index(start), as_index(stop)
@@ -175,7 +195,9 @@ def slice_axis(x: Value, axis: int, start: Expr, stop: Expr, step: int = 1) -> V
         most = ix.ceil_div(extent if window is None else ix.minimum(window, extent), stride)
         length = read(x.builder, (reach + (stride - 1)) / stride, "the length of the slice", most)
     shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
-    return x.builder.map(shape, lambda *i: x[*i[:axis], lookup(first + i[axis] * sign * stride, extent), *i[axis + 1 :]])
+    return x.builder.map(
+        shape, lambda *i: x[*i[:axis], lookup(first + i[axis] * sign * stride, extent), *i[axis + 1 :]]
+    )
 
 
 def _clamped(bound: Expr, extent: Index, least: int, most: Index) -> Expr:

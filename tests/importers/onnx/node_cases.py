@@ -78,7 +78,7 @@ def passing_names():
     return [name for name, case in plain_cases().items() if not is_refused(case) and not matches(name, EXCEPTIONS)]
 
 
-def interpret(model, arrays):
+def interpret(model, arrays, sizes_from_inputs=False):
     """A runner. Inputs whose values conversion asks for are fixed, one by one."""
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = dict(zip((info.name for info in model.graph.input if info.name not in weights), arrays))
@@ -86,7 +86,7 @@ def interpret(model, arrays):
     while True:
         try:
             samples = {name: array.shape for name, array in inputs.items() if name not in fix}
-            graph = import_model(model, Interface(fix=fix, samples=samples, sizes_from_inputs=False))
+            graph = import_model(model, Interface(fix=fix, samples=samples, sizes_from_inputs=sizes_from_inputs))
             break
         except UnsupportedError as error:
             wanted = input_to_fix(error)

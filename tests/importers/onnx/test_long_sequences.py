@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import gpuconv
-from gpuconv.target import TARGETS
 from tests.graphs import normal
 from tests.importers.onnx.models import load
-from tests.importers.onnx.test_sizes_from_data import assert_same, case
+from tests.importers.onnx.test_sizes_from_data import assert_same, case, on_targets
 
 _random = np.random.default_rng(0)
 X = normal(_random, 150, 2, 3)
@@ -58,8 +57,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("name", "target"), on_targets(CASES))
 def test_every_target_matches(name, target):
     model, feeds, options = CASES[name]
     bundle = gpuconv.convert(model, targets=[target], **options)

@@ -1,5 +1,7 @@
 """The standard's node cases, on the interpreter."""
 
+from functools import partial
+
 import pytest
 
 from gpuconv.errors import UnsupportedError
@@ -8,10 +10,21 @@ from gpuconv.options import Interface
 from tests.importers.onnx import node_cases
 from tests.importers.onnx.node_cases import all_cases, bfloat16_cases, check_case, interpret, plain_cases
 
+SIZED = ["ConstantOfShape", "Expand", "OneHot", "Pad", "Range", "Reshape", "Resize", "Slice", "Split", "Tile", "TopK"]
+
 
 @pytest.mark.parametrize("name", node_cases.passing_names())
 def test_case(name):
     check_case(plain_cases()[name], interpret)
+
+
+@pytest.mark.parametrize("operator", SIZED)
+def test_cases_pass_with_their_sizes_as_data(operator):
+    cases = [plain_cases()[name] for name in node_cases.passing_names()]
+    chosen = [case for case in cases if [node.op_type for node in case.model.graph.node] == [operator]]
+    assert chosen
+    for case in chosen:
+        check_case(case, partial(interpret, sizes_from_inputs=True))
 
 
 def test_missing_operators_are_refused_by_name():

@@ -203,6 +203,15 @@ CASES = {
 }
 
 
+def on_targets(names):
+    """Shaders are slow to compile, so the GPU targets take turns unless all tests are asked for."""
+    return [
+        pytest.param(name, target, marks=pytest.mark.sweep if target == ("webgpu", "webgl")[number % 2] else ())
+        for number, name in enumerate(names)
+        for target in TARGETS
+    ]
+
+
 def assert_same(run, model, feeds):
     for feed in feeds:
         actual = run(feed)
@@ -218,8 +227,7 @@ def test_the_interpreter_matches(name):
     assert_same(lambda feed: interpreter.run(graph, feed), model, feeds)
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("name", "target"), on_targets(CASES))
 def test_every_target_matches(name, target):
     model, feeds, options = CASES[name]
     with gpuconv.Session(gpuconv.convert(model, targets=[target], **options)) as session:
@@ -273,7 +281,7 @@ def test_only_what_cannot_be_inferred_is_read_and_bounds_are_proved(body, values
         ("s = Concat <axis = 0> (three, n) y, b = Split <axis = 1> (x, s)", 16, "do not make up"),
         ("y, i = TopK(x, n)", 21, "k is outside"),
         ("s = Concat <axis = 0> (n, three) y = ConstantOfShape(s)", -1, "outside its bound"),
-        ("p = Concat <axis = 0> (n, zero, n, zero) y = Pad(x, p)", -4, "negative"),
+        ("p = Concat <axis = 0> (n, zero, n, zero) y = Pad(x, p)", -4, "padding is outside"),
         ("r = Range(zero, twenty, n) y = Gather(x, r)", 0, "step of a range is 0"),
     ],
 )

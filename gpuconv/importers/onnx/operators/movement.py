@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpuconv.errors import ModelError
 from gpuconv.importers.bounds import check_node_count
-from gpuconv.importers.onnx.operators.arguments import Ints, channels_first, channels_last, integers, option, scalar
+from gpuconv.importers.onnx.operators.arguments import Ints, T, channels_first, channels_last, integers, option, scalar
 from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
@@ -112,22 +112,20 @@ def pad(
     chosen = range(x.rank) if axes is None else integers(axes, "the axes")
     fill = 0 if value is None or value.shape == (0,) else scalar(value)
     given = sizes.Sizes(pads, "the padding")
-    crop = -max(map(ix.high, x.shape), default=0)
-    widths = _widths(x, [sizes.read(x.builder, entry, given.what, least=crop) for entry in given.entries], chosen)
-    given.plan([size + sum(width) for size, width in zip(x.shape, widths)], x)
+    widths = sizes.padding(x, _widths(x, given.entries, chosen, const(0, INT64)), given)
     return _pad(x, widths, mode, fill)
 
 
 @op("Pad", since=2)
 def pad_by_attributes(x: Value, *, pads: Ints, mode: str = "constant", value: float = 0.0) -> Value:
-    return _pad(x, _widths(x, pads, range(x.rank)), mode, value)
+    return _pad(x, _widths(x, pads, range(x.rank), 0), mode, value)
 
 
-def _widths(x: Value, pads: Sequence[Index], axes: Ints) -> list[tuple[Index, Index]]:
+def _widths(x: Value, pads: Sequence[T], axes: Ints, zero: T) -> list[tuple[T, T]]:
     if len(pads) != 2 * len(axes):
         raise ModelError(f"{len(pads)} pads do not fit {len(axes)} axes")
     given = {axis_index(axis, x.rank): (pads[n], pads[n + len(axes)]) for n, axis in enumerate(axes)}
-    return [given.get(axis, (0, 0)) for axis in range(x.rank)]
+    return [given.get(axis, (zero, zero)) for axis in range(x.rank)]
 
 
 def _pad(x: Value, widths: Sequence[tuple[Index, Index]], mode: str, fill: Scalar | Value) -> Value:
