@@ -6,60 +6,33 @@ Shape, Gather and Concat chains become plain dimensions and never reach a kernel
 
 from __future__ import annotations
 
-import shlex
-from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from gpuconv.caps import MAX_DEPTH, MAX_ELEMENTS, MAX_KNOWN_ELEMENTS, MAX_NODES, MAX_RANK
+from gpuconv.caps import MAX_ELEMENTS, MAX_KNOWN_ELEMENTS, MAX_NODES, MAX_RANK
 from gpuconv.errors import InputError, ModelError, UnsupportedError, UsageError, choices
 from gpuconv.ir import index as ix
-from gpuconv.ir.control import Guard, Read, Statement
-from gpuconv.ir.dtypes import BOOL, INT32, INT64, DType, is_integer
-from gpuconv.ir.expr import Const, Expr, Load, as_index, check, choose, const, index_value, less, transform
+from gpuconv.ir.dtypes import BOOL, INT64, DType
+from gpuconv.ir.expr import Const, Expr, as_index, choose, const, index_value, less
 from gpuconv.ir.graph import Graph, ancestors
 from gpuconv.ir.index import Index, Poly, Symbol
 from gpuconv.ir.interpreter import evaluate
 from gpuconv.ir.liveness import without_dead_statements
 from gpuconv.ir.nodes import Constant, Foreign, Input, Map, Node, Operand, Reduce, neutral
 from gpuconv.ir.ops import Arithmetic
+from gpuconv.ir.recorder import SMALL_ELEMENTS, Recorder
 from gpuconv.ir.shape import Shape, describe, max_elements
 from gpuconv.options import Interface
 
-DEFAULT_BOUND = 1024
-_EAGER_ELEMENTS = 64
 _MOST_INDICES = 1 << 16  # each becomes an axis, a part or a bound
-_KNOWN_DEPTH = 24  # how many small Maps `known` sees through
 
 
-@dataclass
-class Frame:
-    """The statements of the model, a branch or a loop's body, as they are built."""
-
-    parent: Frame | None = None
-    statements: list[Statement] = field(default_factory=list)
-    reads: ChainMap[Expr, Index] = field(default_factory=ChainMap)  # scalars that are symbols by now
-    guarded: ChainMap[Index, None] = field(default_factory=ChainMap)
-    built: ChainMap[Hashable, Value] = field(default_factory=ChainMap)  # results that an operator may give again
-    depth: int = 0
-
-
-class Builder:
+class Builder(Recorder):
     def __init__(self, interface: Interface | None = None) -> None:
-        self.interface = interface or Interface()
-        self.source = ""  # the model's node that is being imported
-        self.aliases: Sequence[str] = ()  # what else --bound may call it, such as its outputs
-        self.frame = Frame()
-        self.notices: list[str] = []
-        self._bounded: dict[str, None] = {}  # every name that --bound could give
-        self._symbols: dict[str, Symbol] = {}  # those that statements set
+        super().__init__(interface)
         self._count = 0
-        self._inputs: list[Input] = []
-        self._guards: dict[Index, Guard] = {}
 
     def finish(self, outputs: Mapping[str, Value]) -> Graph:
         symbols = (symbol for node in self._inputs for dim in node.shape for symbol in ix.symbols(dim))
@@ -77,10 +50,6 @@ class Builder:
             notices=tuple(dict.fromkeys(self.notices)),
         )
         return without_dead_statements(graph)
-
-    @property
-    def sources(self) -> tuple[str, ...]:
-        return (self.source,) if self.source else ()
 
     def input(self, name: str, shape: Sequence[Index], dtype: DType) -> Value:
         self._inputs.append(Input(name=name, dims=tuple(shape), element=dtype))
@@ -125,112 +94,6 @@ class Builder:
         if 0 in node.shape and node.operands:
             return Value(self, Map.of(Operand(node.shape, const(0, node.dtype)), self.sources))
         return Value(self, _evaluate_small(node) or node)
-
-    def require_equal(self, a: Index, b: Index, message: str) -> Index:
-        """Insist that two sizes agree, now or else at each run, and return the simpler one."""
-        gap = a - b
-        if ix.low(gap) > 0 or ix.high(gap) < 0:
-            raise ModelError(message)
-        if gap != 0 and gap not in self._guards and gap not in self.frame.guarded:
-            guard = Guard(gap, self._named(message))
-            if self.frame.parent or any(symbol.name in self._symbols for symbol in ix.symbols(gap)):
-                self.frame.guarded[gap] = None
-                self.state(guard)
-            else:
-                self._guards[gap] = guard
-        return min(a, b, key=lambda size: (isinstance(size, Poly), len(str(size))))
-
-    def require_at_most(self, a: Index, b: Index, message: str) -> None:
-        self.require_equal(ix.maximum(a - b, 0), 0, message)
-
-    def check(self, condition: Expr, value: Expr, message: str) -> Expr:
-        """`value`, in a run that fails with the message wherever the condition does not hold."""
-        return check(condition, value, self._named(message))
-
-    def _named(self, message: str) -> str:
-        return f"{self.source}: {message}" if self.source else message
-
-    def state(self, statement: Statement) -> None:
-        if not isinstance(statement, Guard) or statement.zero != 0:
-            self.frame.statements.append(statement)
-
-    @contextmanager
-    def within(self, frame: Frame) -> Iterator[list[Statement]]:
-        """Build in another frame, as an importer does when a branch first asks for a tensor from outside."""
-        before, self.frame = self.frame, frame
-        try:
-            yield frame.statements
-        finally:
-            self.frame = before
-
-    def nested(self) -> AbstractContextManager[list[Statement]]:
-        outer = self.frame
-        if outer.depth == MAX_DEPTH:
-            raise UnsupportedError(f"branches and loops nest more than {MAX_DEPTH} deep")
-        return self.within(
-            Frame(
-                outer, [], outer.reads.new_child(), outer.guarded.new_child(), outer.built.new_child(), outer.depth + 1
-            )
-        )
-
-    def symbol(self, least: int, most: int) -> Symbol:
-        """A new size, for a statement to set."""
-        assert least >= 0, "runtimes hold sizes unsigned"
-        taken = {*self._symbols, *(s.name for node in self._inputs for s in node.symbols)}
-        name = f"{self.source or 'size'}#{len(taken)}"
-        while name in taken:
-            name += "'"
-        return self._symbols.setdefault(name, Symbol(name, least, most, 1))
-
-    def known(self, node: Node, position: Sequence[Index]) -> Expr:
-        """An element, seen through the small Maps that compute it, so that all which is not data folds."""
-        done: dict[Expr, Expr] = {}
-
-        def through(x: Expr, depth: int) -> Expr:
-            def rule(part: Expr) -> Expr | None:
-                small = isinstance(part, Load) and max_elements(part.node.shape) <= _EAGER_ELEMENTS
-                if isinstance(part, Load) and isinstance(part.node, Map) and small and depth and not part.variables:
-                    if part not in done:
-                        done[part] = through(part.node.operands[0].at(part.indices), depth - 1)
-                    return done[part]
-                if part in self.frame.reads and is_integer(part.dtype):
-                    return index_value(self.frame.reads[part], part.dtype)
-                return None
-
-            return transform(x, rule=rule)
-
-        return through(node.at(position), _KNOWN_DEPTH)
-
-    def read(self, value: Expr, least: int, most: int, message: str = "") -> Index:
-        """A scalar as a size. The run waits for the device there, and fails unless least <= value <= most."""
-        if (known := as_index(value)) is not None:
-            return known
-        if value not in self.frame.reads:
-            symbol = self.symbol(least, most)
-            self.state(Read(symbol, Map.of(Operand((), value.cast(INT32)), self.sources), self._named(message)))
-            self.frame.reads[value] = symbol.size
-        return self.frame.reads[value]
-
-    def bound(self, what: str, provable: int | None = None, at_least: int = 0) -> tuple[int, str]:
-        """The most that a size which the data decides may be, and what to say when a run passes that."""
-        names = [*filter(None, [self.source]), *self.aliases] or ["size"]
-        self._bounded.update(dict.fromkeys(names))
-        given = [self.interface.bounds[name] for name in names if name in self.interface.bounds]
-        most = min([*given, *([] if provable is None else [provable])], default=max(DEFAULT_BOUND, at_least))
-        flag = f"--bound {shlex.quote(names[0] + '=N')}"
-        if not given:
-            reason = "the most it can be" if provable is not None else "and a run that needs more fails"
-            self.notices.append(
-                f"the data decides {what} of {names[0]!r}: it is planned for {most:,}, {reason}; {flag} changes that"
-            )
-        return most, f"{what} is outside its bound, 0..{most}; convert the model again with a larger {flag}"
-
-    def read_size(self, value: Expr, what: str, provable: Index | None = None) -> Index:
-        """A size that the data decides. It is bounded by --bound, by what it provably stays within, or by default."""
-        if value in self.frame.reads or as_index(value) is not None:
-            return self.read(value, 0, 0)
-        most, message = self.bound(what, None if provable is None else ix.high(provable))
-        return self.read(value, 0, most, message)
 
     def broadcast_shapes(self, *shapes: Shape) -> Shape:
         result: list[Index] = [1] * max(map(len, shapes))
@@ -294,7 +157,7 @@ class Value(Arithmetic):
             raise UnsupportedError(f"{what} has more than {_MOST_INDICES:,} elements")
         if self.is_constant:
             return [int(x) for x in self.array(what).ravel()]
-        if isinstance(self.node, Map) and (not self.node.inputs or max_elements(self.shape) <= _EAGER_ELEMENTS):
+        if isinstance(self.node, Map) and (not self.node.inputs or max_elements(self.shape) <= SMALL_ELEMENTS):
             found = list(map(as_index, self.elements(what)))
             if None not in found:
                 return [index for index in found if index is not None]
@@ -336,7 +199,7 @@ def pointwise(function: Callable[..., Expr], *args: Any) -> Value:
 def _evaluate_small(node: Node) -> Node | None:
     """The node as a table of constants or sizes, if it is small and needs no data."""
     if not node.operands or any(
-        ix.symbols(sum(o.shape)) or max_elements(o.shape) > _EAGER_ELEMENTS for o in node.operands
+        ix.symbols(sum(o.shape)) or max_elements(o.shape) > SMALL_ELEMENTS for o in node.operands
     ):
         return None
     if isinstance(node, Foreign):

@@ -13,18 +13,9 @@ from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Map, Node, Operand
 from gpuconv.ir.verifier import verify
 from gpuconv.layout.axis_order import choose_axis_orders, has_strided_rows
-from gpuconv.layout.codes import pack_codes
-from gpuconv.layout.compress import compress_weights
 from gpuconv.layout.faults import checks_as_output
-from gpuconv.layout.sgemm import (
-    expand_fully,
-    flatten_batches,
-    lower_conv,
-    merge_sibling_products,
-    pack_along_depth,
-    pack_panels,
-    pack_weights,
-)
+from gpuconv.layout.sgemm import expand_fully, flatten_batches, lower_conv
+from gpuconv.layout.weights import lay_out_weights
 from gpuconv.options import Destination
 from gpuconv.passes import clean
 
@@ -44,15 +35,7 @@ def lay_out(
     if (expanded := graph.rewrite(expand_heavy_node, fired)) is not graph:
         graph = choose_axis_orders(expanded)
     graph = clean(clean(graph.rewrite(lower_conv, fired)).rewrite(flatten_batches))
-    if destination.weight_bits:
-        graph = compress_weights(graph, destination)
-    if destination.target == "wasm":
-        graph = graph.rewrite(pack_panels, fired)
-    elif not destination.texels:
-        graph = merge_sibling_products(graph.rewrite(pack_weights, fired), fired)
-    elif destination.sgemm_rewrites:
-        graph = graph.rewrite(pack_along_depth, fired)
-    graph = pack_codes(clean(graph))
+    graph = lay_out_weights(graph, destination, fired)
     graph = clean(checks_as_output(graph.with_stores(_as_whole)) if destination.texels else graph)
     verify(graph)
     return graph

@@ -1,16 +1,15 @@
 """`--weights`: quantises the weights of products, and tables of embeddings. Activations stay as they are."""
 
 import dataclasses
-from functools import cache
 
 import numpy as np
 
 from gpuconv.ir.dtypes import FLOAT32
 from gpuconv.ir.expr import Load, Lookup
-from gpuconv.ir.graph import Graph, Uses, with_loads
+from gpuconv.ir.graph import Uses, with_loads
 from gpuconv.ir.index import Poly
 from gpuconv.ir.interpreter import evaluate
-from gpuconv.ir.nodes import Codes, Constant, Map, MatMul, Node, Operand
+from gpuconv.ir.nodes import Codes, Constant, Map, Node, Operand
 from gpuconv.ir.shape import max_elements
 from gpuconv.layout.codes import has_codes
 from gpuconv.options import Destination
@@ -22,37 +21,52 @@ _BLOCK = 32
 _CHUNK = 1 << 16  # elements at a time, which stay in the processor's cache
 
 
-def compress_weights(graph: Graph, destination: Destination) -> Graph:
-    @cache
-    def compressed(weights: Operand) -> Operand:
-        """Along the last axis."""
-        data = evaluate(Map.of(weights))
-        if not np.isfinite(data).all():
-            return weights
-        block = _BLOCK if destination.weight_bits == 4 else data.shape[-1]
-        codes, scales = _quantize(data, destination.weight_bits or 8, block)
-        table, factors = Codes(data=codes), Constant(data=scales)
-        return Operand.trace(data.shape, lambda *i: table.at(i).cast(FLOAT32) * factors.at([*i[:-1], i[-1] // block]))
+class Compressor:
+    """Without `--weights`, it changes nothing."""
 
-    def embedding(load: Load) -> bool:
-        node, row = load.node, load.indices[0] if load.indices else 0
-        picked = isinstance(row, Poly) and isinstance(row.atom, Lookup)
-        table = isinstance(node, Constant) and node.dtype == FLOAT32 and node.data.ndim == 2
-        return picked and table and max_elements(node.shape[:1]) >= _MIN_TABLE_ROWS and node.shape[1] >= _BLOCK
+    def __init__(self, destination: Destination) -> None:
+        self._bits, self._kept = destination.weight_bits or 0, destination.keep_fp32
+        self._done: dict[Operand, Operand] = {}
 
-    def quantize_weights(node: Node, uses: Uses) -> Node | None:
-        if not destination.keep_fp32.isdisjoint(node.sources):
+    def product(self, node: Node) -> Node:
+        a, b = node.operands
+        if not self._applies(node) or node.dtype != FLOAT32 or not is_static(b) or has_codes(b) or b.shape[1] < _BLOCK:
+            return node
+        if not _MIN_ELEMENTS <= max_elements(b.shape) <= 4 * sum(max_elements(source.shape) for source in b.inputs):
+            return node
+        return dataclasses.replace(node, operands=(a, self._compressed(b.transpose([0, 2, 1])).transpose([0, 2, 1])))
+
+    def quantize_tables(self, node: Node, uses: Uses) -> Node | None:
+        if not self._applies(node) or not (loads := embeddings(node)):
             return None
-        if isinstance(node, MatMul) and node.dtype == FLOAT32 and is_static(b := node.operands[1]) and not has_codes(b):
-            stored = sum(max_elements(source.shape) for source in b.inputs)
-            if _MIN_ELEMENTS <= max_elements(b.shape) <= 4 * stored and b.shape[1] >= _BLOCK:
-                weights = compressed(b.transpose([0, 2, 1])).transpose([0, 2, 1])
-                node = dataclasses.replace(node, operands=(node.operands[0], weights))
-        if any(embedding(load) for operand in node.operands for load in operand.body.loads):
-            node = with_loads(node, lambda x: compressed(x.node.read()).at(x.indices) if embedding(x) else None)
-        return node
+        return with_loads(node, lambda x: self._compressed(x.node.read()).at(x.indices) if x in loads else None)
 
-    return graph.rewrite(quantize_weights)
+    def _applies(self, node: Node) -> bool:
+        return bool(self._bits) and self._kept.isdisjoint(node.sources)
+
+    def _compressed(self, weights: Operand) -> Operand:
+        """Along the last axis."""
+        if weights not in self._done and np.isfinite(data := evaluate(Map.of(weights))).all():
+            block = _BLOCK if self._bits == 4 else data.shape[-1]
+            codes, scales = _quantize(data, self._bits, block)
+            table, factors = Codes(data=codes), Constant(data=scales)
+            self._done[weights] = Operand.trace(
+                data.shape, lambda *i: table.at(i).cast(FLOAT32) * factors.at([*i[:-1], i[-1] // block])
+            )
+        return self._done.get(weights, weights)
+
+
+def embeddings(node: Node) -> list[Load]:
+    """The node's loads of whole rows, picked by data, from a large table of floats."""
+
+    def picks(load: Load) -> bool:
+        table, row = load.node, load.indices[0] if load.indices else 0
+        if not isinstance(table, Constant) or table.dtype != FLOAT32 or table.data.ndim != 2:
+            return False
+        large = len(table.data) >= _MIN_TABLE_ROWS and table.data.shape[1] >= _BLOCK
+        return large and isinstance(row, Poly) and isinstance(row.atom, Lookup)
+
+    return [load for operand in node.operands for load in operand.body.loads if picks(load)]
 
 
 def _quantize(data: np.ndarray, bits: int, block: int) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ from gpuconv.target import TARGETS
 from tests.graphs import error, normal, parse, reference, run
 
 K, N = 150, 203  # neither fills its last block, word, vector or panel
+TIGHT = {"max_binding_bytes": 120_000, "max_texture_size": 100}
 RANDOM = np.random.default_rng(0)
 
 
@@ -135,3 +136,17 @@ def test_bfloat16_is_rounded_by_casts_and_kept_at_the_interface(target, random):
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(outputs["rounded"], x.astype(b.dtype).astype(np.float32))
     assert outputs["y"].dtype == b.dtype and np.array_equal(outputs["y"], -(b + b))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("options", "bits", "most"), [({}, 33, 1e-5), ({"weights": "int8"}, 10, 0.03), ({"limits": TIGHT}, 33, 1e-5)]
+)
+def test_a_tied_table_is_stored_once(target, options, bits, most, random):
+    table = normal(random, 1100, 70)
+    model = parse(
+        "(int64[5] i) => (float[5, 1100] y) { x = Gather(table, i)  y = MatMul(x, w) }", table=table, w=table.T
+    )
+    bundle, feed = gpuconv.convert(model, targets=[target], **options), {"i": np.array([0, 1099, 7, 550, 549])}
+    assert error(run(bundle, feed)["y"], reference(model, feed)["y"]) < most
+    assert weight_bits(bundle) <= 1.03 * bits * table.size

@@ -78,7 +78,8 @@ class InNumpy:
 
     def loop(self, n, u, v, body):
         outer, rows = self.trip, [u[0]]
-        for self.trip in range(self.knobs[n]):
+        for trip in range(self.knobs[n]):
+            self.trip = trip
             u, v = body(u, v)
             rows.append(v[0])
         self.trip = outer

@@ -17,7 +17,8 @@ from gpuconv.importers.onnx import operators, table  # noqa: F401  (importing `o
 from gpuconv.importers.onnx.functions import function_schema, standard_function
 from gpuconv.importers.onnx.order import needed_nodes
 from gpuconv.importers.onnx.reader import is_packed, read_codes, read_sparse, read_tensor
-from gpuconv.ir.builder import Builder, Frame, Value
+from gpuconv.ir.builder import Builder, Value
+from gpuconv.ir.recorder import Frame
 from gpuconv.options import Interface
 
 
