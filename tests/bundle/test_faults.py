@@ -86,7 +86,7 @@ def test_a_signal_at_any_moment_of_a_save(sent, status, bundles, folder, tmp_pat
         assert contents(copy) == later.files() | MINE  # nothing is left over
 
 
-@pytest.mark.parametrize("fresh", [False, True])
+@pytest.mark.parametrize("fresh", [False, pytest.param(True, marks=pytest.mark.sweep)])
 def test_a_full_disk(fresh, models, folder, tmp_path):
     (folder / "gpuconv.js").write_text("// the runtime of an older gpuconv")
     onnx.save(models[1], tmp_path / "m.onnx")

@@ -20,13 +20,13 @@ def fuzz(name, seeds):
 
 @pytest.mark.parametrize("name", SUBJECTS)
 def test_a_few(name):
-    fuzz(name, range(40))
+    fuzz(name, range(20))
 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", SUBJECTS)
 def test_many(name):
-    fuzz(name, range(40, 4000))
+    fuzz(name, range(20, 4000))
 
 
 def test_another_exception_is_a_finding(tmp_path, capsys):

@@ -157,7 +157,7 @@ def test_a_hugging_face_cache(model, check, tmp_path):
     check(path)
 
 
-@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize("apart", [pytest.param(False, marks=pytest.mark.sweep), True])
 def test_more_external_tensors_than_file_descriptors(apart, tmp_path):
     """Each is a row of a file that is large enough to be mapped."""
     count = 300
