@@ -20,4 +20,4 @@ def supported(format: str) -> dict[str, list[str]]:
         return {format: sorted({*flow.OPERATORS, *flow._OWN})}
     from gpuconv.importers.tfjs.layers import LAYERS, MODELS
 
-    return {format: sorted({*LAYERS, *MODELS, "InputLayer"})}
+    return {format: sorted({*LAYERS, *MODELS, "InputLayer"} - {"WithMask"})}

@@ -109,6 +109,10 @@ MODELS |= {
         WORDS,
         f"L.gru({{units: 2}}).apply(L.lstm({{units: 3, returnSequences: true}}).apply({EMBEDDED}))",
     ),
+    "masked and shortened": (
+        WORDS,
+        f"L.gru({{units: 2}}).apply(L.conv1d({{filters: 2, kernelSize: 2}}).apply({EMBEDDED}))",
+    ),
     "masking": (
         {"x": np.where(WORDS["x"][..., None] > 0, data.floats(3, 5, 2), np.float32(7)), "h": data.floats(3, 2)},
         "L.gru({units: 2, returnSequences: true}).apply(L.masking({maskValue: 7}).apply(x), {initialState: h})",

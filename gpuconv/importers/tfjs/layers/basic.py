@@ -148,11 +148,11 @@ def repeat(x: Value, *, n: int) -> Value:
 
 
 def _joint_mask(node: Context, inputs: Sequence[Value]) -> Value | None:
-    """A step of a merged sequence counts if it does in every input, or for Keras 3 in any."""
+    """A step of a merged sequence counts if it does in every input, or for Keras 3 in any. TF.js takes the first."""
     given = [mask for x in inputs if (mask := node.mask(x))]
     if node.store.writer is Writer.KERAS_3:
         return reduce(operator.or_, given) if len(given) == len(inputs) else None
-    return reduce(operator.and_, given) if given else None
+    return reduce(operator.and_, given) if given and node.store.writer is Writer.KERAS_2 else None
 
 
 def _merge(combine: Callable[[Value, Value], Value]) -> Callable[..., Value]:
@@ -184,7 +184,7 @@ def average(*inputs: Value, node: Context) -> Value:
 @layer("Concatenate")
 def concatenate(*inputs: Value, node: Context, axis: int = -1) -> Value:
     y = movement.concat(inputs, axis)
-    if axis_index(axis, y.rank) == y.rank - 1 or not any(map(node.mask, inputs)):
+    if axis_index(axis, y.rank) == y.rank - 1 or node.store.writer is Writer.TFJS or not any(map(node.mask, inputs)):
         return node.masked(y, _joint_mask(node, inputs))
     masks = [node.mask(x) or y.builder.full(x.shape[:-1], True, BOOL) for x in inputs]
     return node.masked(y, movement.concat(masks, axis_index(axis, y.rank)))

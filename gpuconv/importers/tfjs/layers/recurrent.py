@@ -12,7 +12,7 @@ from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
 from gpuconv.nn import recurrent
 from gpuconv.nn.linear import matmul
-from gpuconv.nn.movement import concat, flip, move_axis, reshape, split, unsqueeze
+from gpuconv.nn.movement import concat, flip, move_axis, reshape, split, take_range, unsqueeze
 from gpuconv.nn.reduction import reduce
 
 _GATES = {"SimpleRNN": 1, "GRU": 3, "LSTM": 4}
@@ -70,7 +70,9 @@ def _recurrent(kind: str) -> Callable[..., list[Value]]:
             outputs, last = recurrent.unroll(cell, drive, state or zeros)
             final = last[0]
         else:
-            drive = concat([drive, unsqueeze(in_order(mask).cast(x.dtype), [-1])], -1)
+            builder.require_at_most(x.shape[0], mask.shape[time], "its mask is shorter than its input")
+            counts = take_range(in_order(mask), 0, 0, x.shape[0])  # TF.js keeps a mask past layers that shorten
+            drive = concat([drive, unsqueeze(counts.cast(x.dtype), [-1])], -1)
             before = state[0] if state and node.store.writer is Writer.TFJS else zeros[0]
             cell = _skipping(cell, zero_output_for_mask)
             outputs, (final, *last) = recurrent.unroll(cell, drive, [before, *(state or zeros)])

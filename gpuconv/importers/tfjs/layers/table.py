@@ -155,6 +155,8 @@ class Context:
         options = {key: value for key, value in options.items() if value is not None or key in _NULL_MATTERS}
         given = list(map(self.masked, floats, map(self.mask, inputs)))
         results = LAYERS[kind](inner, given, options)
+        if self.store.writer is Writer.TFJS:  # there a mask reaches all later layers, until another replaces it
+            return [self.masked(y, self.mask(y) or self.mask(inputs[0])) for y in results]
         if _KEEP_MASK.fullmatch(kind):
             return [self.masked(results[0], self.mask(inputs[0]))]
         # A layer that changes nothing, such as a Reshape, may give back its input.
