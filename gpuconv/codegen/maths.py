@@ -10,7 +10,7 @@ from functools import partial, reduce
 from itertools import pairwise
 
 from gpuconv.ir import ops
-from gpuconv.ir.dtypes import FLOAT32, INT32, UINT32, is_float
+from gpuconv.ir.dtypes import FLOAT32, INT32, UINT32, is_float, is_integer
 from gpuconv.ir.expr import Const, Expr, Op, choose, const
 from gpuconv.ir.lanes import is_vector, lane_of
 from gpuconv.ir.ops import where
@@ -27,10 +27,19 @@ def expand(x: Op, replacements: Replacements) -> Expr | None:
     """x in terms of simpler operations, or None if it is a primitive that the target has."""
     if x.name in replacements and is_float(x.dtype):
         return replacements[x.name](*x.args)
+    if "quotient" in replacements and _rounds_a_quotient(x):
+        return x.rebuild([Expr.apply("quotient", *x.args[0].args)], ())
     if x.name in ("shl", "shr"):
         return _shift(x)
     table = _FLOAT if is_float(x.args[-1].dtype) else _INTEGER
     return table[x.name](*x.args) if x.name in table else None
+
+
+def _rounds_a_quotient(x: Op) -> bool:
+    """As in floor(6 / 3), where a hair too little would become one too few."""
+    inner = x.args[0]
+    rounds = x.name in ("floor", "ceil", "trunc") or (x.name == "cast" and is_integer(x.dtype))
+    return rounds and isinstance(inner, Op) and inner.name == "div" and is_float(inner.dtype)
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:

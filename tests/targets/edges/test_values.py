@@ -81,12 +81,14 @@ def test_powers(target):
     pack.check(target, atol=1e-37)
 
 
-def test_whole_powers_are_whole(target):
+def test_whole_powers_and_quotients_are_whole(target):
     """A hair too little would become one too few in a cast."""
     bases, exponents = np.arange(-10, 11, dtype=np.int32)[:, None], np.arange(8, dtype=np.float32)
     pack = Pack()
     pack.output("Pow", np.float32(bases), exponents, equals=bases**exponents)
     pack.output("Pow", bases * 2, exponents, equals=np.int64(bases * 2) ** np.int64(exponents))
+    divisors = np.arange(1, 101, dtype=np.float32)
+    pack.output("Floor", pack.node("Div", bases.astype(np.float32) * divisors, divisors), equals=bases.repeat(100, 1))
     pack.check(target, rtol=0, atol=0)
 
 
