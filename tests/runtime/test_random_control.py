@@ -39,11 +39,11 @@ def follow(side, steps, values):
     for kind, a, b, number, inner in steps:
         x, y = values[a], values[b]
         if kind == "branch":
-            values.append(side.branch(number, *(lambda s=s: follow(side, s, values)[-1] for s in inner)))
+            values.append(side.branch(number, *(lambda s=s, seen=values: follow(side, s, seen)[-1] for s in inner)))
         elif kind == "loop":
 
-            def body(u, v, inner=inner):
-                return v, follow(side, inner[0], [*values, u, v])[-1]
+            def body(u, v, inner=inner, seen=values):
+                return v, follow(side, inner[0], [*seen, u, v])[-1]
 
             values += side.loop(number, x, y, body)
         else:
@@ -135,7 +135,7 @@ def cases():
             yield pytest.param(seed, target, marks=() if quick else pytest.mark.sweep)
 
 
-@pytest.mark.parametrize(("seed", "target"), cases())
+@pytest.mark.parametrize(("seed", "target"), list(cases()))
 def test_a_random_program(seed, target):
     random = np.random.default_rng(seed)
     steps = program(random, 2)
