@@ -213,7 +213,7 @@ def extend(x: Value, widths: Sequence[tuple[Index, Index]], mode: str) -> Value:
     widths = [(ix.maximum(before, 0), ix.maximum(after, 0)) for before, after in widths]
     for size, width in zip(x.shape, widths):
         if width != (0, 0):
-            x.builder.require_at_most(1, size, f"an empty axis cannot be padded in mode {mode}")
+            x.builder.require_at_most(ix.minimum(sum(width), 1), size, f"an empty axis cannot be padded in mode {mode}")
 
     def source(index: Index, size: Index, width: tuple[Index, Index]) -> Index:
         index -= width[0]

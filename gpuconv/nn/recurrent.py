@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from gpuconv.errors import UnsupportedError
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Builder, Value
@@ -12,14 +11,13 @@ from gpuconv.ir.index import Index
 from gpuconv.nn import control
 from gpuconv.nn.linear import matmul
 from gpuconv.nn.movement import flip, split, take_range
-from gpuconv.nn.movement import stack as stack  # importers take it from here too
 
 Activation = Callable[[Value], Value]
 State = Sequence[Value]  # each is [batch, hidden], and the first is the cell's output
 Cell = Callable[[Value, State], State]  # takes one step's input, already multiplied by its weights and biased
 Step = Callable[[Index, State], tuple[State, State]]  # takes the time, and gives the next state and the outputs
 
-MAX_STEPS = 2048
+MAX_STEPS = 2048  # the most that an importer unrolls, where it cannot make a loop
 _MAX_UNROLLED = 128
 
 
@@ -120,16 +118,6 @@ def over_time(builder: Builder, length: Index, state: State, step: Step) -> tupl
         return None, *step(number.indices("the step")[0], old)
 
     return control.loop(builder, builder.full((), length, INT64), None, state, trip, _MAX_UNROLLED)
-
-
-def times(length: Index) -> range:
-    """The steps to unroll for the longest sequence."""
-    if not 0 < ix.high(length) <= MAX_STEPS:
-        raise UnsupportedError(
-            f"a sequence is unrolled, so it needs 1 to {MAX_STEPS} steps, not {ix.high(length)}; "
-            "change its length with --shape or --dim"
-        )
-    return range(ix.high(length))
 
 
 def at_time(x: Value, time: Index) -> Value:

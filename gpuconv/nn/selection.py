@@ -38,7 +38,7 @@ def positions(mask: Value, what: str = "the number of kept elements") -> Value:
 def _positions(mask: Value, what: str) -> Value:
     builder, length = mask.builder, ix.product(mask.shape)
     flags = reshape(mask.cast(BOOL), [length])
-    if flags.is_constant:
+    if flags.is_constant and flags.is_cheap:
         return builder.constant(np.flatnonzero(flags.array("the mask")), INT32)
     if isinstance(same := flags.read().body, Const):  # how old exporters spell a range
         return builder.map([length if same.value else 0], lambda i: index_value(i, INT32))

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from gpuconv.errors import ModelError, UnsupportedError
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
-from gpuconv.ir.builder import DEFAULT_BOUND, Builder, Value
+from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.dtypes import INT64, is_float
 from gpuconv.ir.expr import Expr, Op, all_of, as_index, const, index_value, lookup
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Map
+from gpuconv.ir.recorder import DEFAULT_BOUND
 from gpuconv.ir.shape import describe, max_elements
 from gpuconv.ir.spans import span
 from gpuconv.nn import movement

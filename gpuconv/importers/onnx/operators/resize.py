@@ -66,6 +66,7 @@ def resize(
     cropping = transform == "tf_crop_and_resize"
     samplings = {}
     for n, (axis, extent, (size, scale)) in enumerate(zip(chosen, extents, targets)):
+        x.builder.require_at_most(ix.minimum(size, 1), extent, "an empty axis cannot be enlarged")
         source: Callable[[Index], Ratio | Expr]
         if cropping:
             if roi is None or roi.shape != (2 * len(chosen),):
