@@ -133,7 +133,8 @@ def _require_bounds(inputs: Sequence[tuple[str, Dims | None]], interface: Interf
         raise UsageError(
             f"memory is planned ahead, so free dimensions need a size or a range: {', '.join(loose)}\n"
             f"add: {' '.join(flags)}\n"
-            "A range may be one number, and a SIZE may be a name that --dim gives a range."
+            "A range may be one number"
+            + (", and a SIZE may be a name that --dim gives a range." if any("SIZE" in flag for flag in flags) else ".")
         )
 
 

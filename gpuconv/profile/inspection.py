@@ -28,6 +28,8 @@ def inspect(bundle: Bundle) -> dict[str, Any]:
         "symbols": [dataclasses.asdict(symbol) for symbol in manifest.symbols],
         "inputs": list(map(_tensor, manifest.inputs)),
         "outputs": list(map(_tensor, manifest.outputs)),
+        "state": [{"input": state.input, "output": state.output} for state in manifest.state],
+        "notices": manifest.notices,
         "plans": [_plan(bundle, plan) for plan in manifest.plans],
     }
 
@@ -44,11 +46,12 @@ def _plan(bundle: Bundle, plan: Plan) -> dict[str, Any]:
     manifest = bundle.manifest
     largest = {symbol.name: symbol.max for symbol in manifest.symbols}
     kernels = [manifest.kernels[number] for number in dict.fromkeys(step.kernel for step in plan.steps)]
+    code = manifest.blobs[plan.module.relaxed].bytes if plan.module else sum(kernel.bytes for kernel in kernels)
     return {
         "target": plan.target,
         "dispatches": len(plan.steps),
         "kernels": len(kernels),
-        "kernel_bytes": sum(kernel.bytes for kernel in kernels),
+        "kernel_bytes": code,
         "weight_bytes": sum(pool.bytes for pool in plan.pools if pool.role == "weights"),
         "flops": sum(evaluate(step.flops, largest) for step in plan.steps),
         "memory": dataclasses.asdict(plan.memory),
@@ -60,16 +63,18 @@ def _plan(bundle: Bundle, plan: Plan) -> dict[str, Any]:
 
 
 def show_inspection(report: Mapping[str, Any], out: Console, *, tensors: bool = False) -> None:
-    rows = [
-        (role, f"{tensor['name']}: {tensor['dtype']} [{', '.join(map(str, tensor['shape']))}]")
-        for role in ("input", "output")
-        for tensor in report[f"{role}s"]
-    ]
+    kept = {state["input"]: state["output"] for state in report["state"]}
+    rows = []
+    for role in "input", "output":
+        for tensor in report[f"{role}s"]:
+            name = tensor["name"]
+            text = f"{name}: {tensor['dtype']} [{', '.join(map(str, tensor['shape']))}]"
+            rows.append(("state", f"{text}, from {kept[name]}") if role == "input" and name in kept else (role, text))
     rows += [
         ("symbol", f"{s['name']} in {s['min']}..{s['max']}" + (f":{s['step']}" if s["step"] > 1 else ""))
         for s in report["symbols"]
     ]
-    out.print(facts(rows))
+    out.print(facts([*rows, *(("note", notice) for notice in report["notices"])]))
     for plan in report["plans"]:
         kinds = Counter(step["kernel"].rpartition("_")[0] for step in plan["steps"])
         limits = plan["requires"]["limits"]

@@ -68,5 +68,8 @@ def test_a_sequence_of_runs_keeps_its_state(random, capsys):
     np.savez("in.npz", **{name: np.stack([feed[name] for feed in feeds]) for name in feeds[0]})
     convert = "convert m.onnx -o out --dim S=2 --dim P=0..4 --state past_*=present_* --state old=new"
     assert main(convert.split()) == 0 and "note: int64 is computed as int32" in capsys.readouterr().err
+    assert main(["inspect", "out"]) == 0
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "state old: " in shown and ", from new" in shown and "note int64 is computed" in shown
     assert main(["run", "out", "--inputs", "in.npz", "--sequence", "-o", "y.npz"]) == 0
     assert error(np.load("y.npz")["y"], np.stack(expected)) < 1e-5

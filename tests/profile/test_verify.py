@@ -223,3 +223,25 @@ def test_a_fault_in_another_format_is_traced(monkeypatch, name, kind):
     report = verify(path, "--target", "webgpu")
     assert report["reference"]["kind"] == kind and finding(report) == ("fault", node)
     assert finding(verify(*shlex.split(report["reproduction"]["command"])[2:])) == ("fault", node)
+
+
+CACHE = """(float[new, 4] x, float[seen, 4] past) => (float[new, 4] y, float[?, 4] present) {
+    [key] k = Tanh(x) [append] present = Concat <axis = 0> (past, k)
+    [sum] total = ReduceSumSquare <axes = [0]> (past) [add] y = Add(x, total)
+}"""
+KEEPING = "--state", "past=present", "--dim", "new=1..2", "--target", "wasm"
+
+
+@pytest.mark.parametrize("reference", ["runtime", "interpreter"])
+def test_a_fault_that_only_the_state_holds_is_found(reference, monkeypatch):
+    arguments = save_model(Path("cache.onnx"), CACHE), *KEEPING, "--dim", "seen=0..5", "--reference", reference
+    assert verify(*arguments)["state"]["passed"]
+    plant_fault(monkeypatch, lambda sources: "key" in sources)
+    report = verify(*arguments)
+    assert report["outputs"][0]["passed"] and finding(report) == ("state", None) and report["error"] > 1e-3
+
+
+def test_a_state_that_cannot_be_checked_is_said_to_be_so(capsys):
+    report = verify(save_model(Path("cache.onnx"), CACHE), *KEEPING, "--dim", "seen=1..2")
+    assert report["passed"] and report["state"]["passed"] is None
+    assert "state not checked" in words(capsys.readouterr().out)

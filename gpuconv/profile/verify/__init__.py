@@ -17,6 +17,7 @@ from gpuconv.profile.verify.locate import Search
 from gpuconv.profile.verify.precision import nodes_to_keep
 from gpuconv.profile.verify.references import Reference, choose_reference
 from gpuconv.profile.verify.reproduce import reproduce
+from gpuconv.profile.verify.state import check_state
 from gpuconv.profile.verify.subject import Subject, compile_model
 from gpuconv.progress import Progress, quiet
 from gpuconv.runtime.adapters import Adapter
@@ -85,10 +86,19 @@ def verify(
         "error": finite_or_none(mismatch),
         "passed": mismatch <= tolerance,
         "outputs": [_describe_output(name, outputs[name], array, tolerance) for name, array in wanted.items()],
+        "state": None,
         "finding": None,
         "keep_fp32": None,
         "reproduction": None,
     }
+    if report["passed"] and bundle.manifest.state:
+        progress("running twice, with the state", 0, None)
+        state = report["state"] = check_state(subject, bundle, oracle.kind if oracle else reference, tolerance)
+        if state["passed"] is not None:
+            report["error"] = None if state["error"] is None else max(mismatch, state["error"])
+        if state["passed"] is False:
+            text = "One run is right, and the next is not. Without --state, verify checks the outputs that it keeps."
+            return report | {"passed": False, "finding": _finding("state", text)}, {}
     if report["passed"]:
         return report, {}
     try:

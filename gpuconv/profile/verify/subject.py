@@ -51,7 +51,8 @@ class Subject:
         return import_model(self.path, self.showing(tensors))
 
     def interpret(self, tensors: Sequence[str] = ()) -> Arrays:
-        return interpreter.run(self.graph(tensors), self.feed)
+        results = interpreter.run(self.graph(tensors), self.feed)  # with the state, which a run does not return
+        return {name: results[name] for name in (*self.outputs, *tensors)}
 
     def convert(self, tensors: Sequence[str] = (), **settings: Any) -> Bundle:
         return compile_model(self.path, self.showing(tensors), dataclasses.replace(self.destination, **settings))

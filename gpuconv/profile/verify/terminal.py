@@ -17,6 +17,7 @@ _CAUSES = {
     "rounding": "accumulated rounding",
     "expected": "the saved outputs",
     "bundle": "an altered bundle",
+    "state": "the state that a run leaves",
     "unknown": "not found",
 }
 
@@ -47,6 +48,10 @@ def _show(report: Mapping[str, Any], out: Console) -> None:
         listing.add_row(plain(output["name"]), str(output["shape"]), spell_error(output["error"]), result)
     out.print(listing)
     out.print()
+    if state := report["state"]:
+        checked = f"a second run has an error of {spell_error(state['error'])}"
+        out.print(facts([("state", f"not checked, since {state['note']}" if state["note"] else checked)]))
+        out.print()
     if report["finding"]:
         out.print(facts(_diagnosis(report)))
         out.print()
