@@ -50,6 +50,8 @@ class Kernel:
                 stage = {"module": module, "entry_point": found.name}
                 self._pipeline = gpu.create_compute_pipeline(layout=layout, compute=stage)
         except DeviceError as error:
+            if "device is lost" in str(error):
+                raise
             raise UsageError(_compile_error(str(error), source)) from None
 
     def __call__(self, /, threads: Any = None, **arguments: Any) -> None:

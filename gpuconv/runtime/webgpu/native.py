@@ -103,6 +103,10 @@ class Mapped(link.Mapped):
             del _statuses[self._mapping]
             self._mapping = None
         if self._bytes is None:
+            try:  # on a lost device this raises, where asking for the memory would abort the process
+                lib.wgpuCommandEncoderRelease(libf.wgpuDeviceCreateCommandEncoder(self._device._internal, NULL))
+            except wgpu.GPUError:
+                raise DeviceError(LOST) from None
             get_range = lib.wgpuBufferGetConstMappedRange if self.reads else lib.wgpuBufferGetMappedRange
             self._bytes = _memory(get_range, self.buffer)
         return self._bytes
