@@ -104,7 +104,7 @@ class Mapped(link.Mapped):
             self._mapping = None
         if self._bytes is None:
             try:  # on a lost device this raises, where asking for the memory would abort the process
-                lib.wgpuCommandEncoderRelease(libf.wgpuDeviceCreateCommandEncoder(self._device._internal, NULL))
+                lib.wgpuCommandBufferRelease(_encode(self._device, []))
             except wgpu.GPUError:
                 raise DeviceError(LOST) from None
             get_range = lib.wgpuBufferGetConstMappedRange if self.reads else lib.wgpuBufferGetMappedRange
