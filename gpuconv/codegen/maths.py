@@ -79,14 +79,15 @@ def _nothing(x: Expr) -> Expr:
 
 def _quotient(a: Expr, b: Expr) -> Expr:
     """The device's quotient, mended by its remainder. Halves of 12 bits multiply exactly, so that is exact too."""
-    rough = a / b
+    plain = a / b
+    rough = (plain.bitcast(UINT32) & 0xFFFFFFFE).bitcast(FLOAT32)  # a value of its own, which no product can fuse into
     tops = [(x.bitcast(UINT32) & 0xFFFFF000).bitcast(FLOAT32) for x in (rough, b)]
     rest = a
     for part in tops[0], rough - tops[0]:
         for other in tops[1], b - tops[1]:
             rest = rest - part * other
             rest = where(_magnitude_bits(rest) < _INFINITY_BITS, rest, 0)  # this also stops compilers from regrouping
-    return where(_magnitude_bits(b) - 0x00800000 < 0x7E000000, rough + rest / b, rough)
+    return where(_magnitude_bits(b) - 0x00800000 < 0x7E000000, rough + rest / b, plain)
 
 
 def _is_zero(x: Expr) -> bool:
@@ -346,6 +347,7 @@ FOR_SHADERS: Replacements = {
     "max": partial(_extreme, "fmax"),
     "mul": lambda a, b: _nothing(a) if _is_zero(b) else None,
     "sub": lambda a, b: _nothing(a) if a is b else None,
+    "div": lambda a, b: where(ops.equal(a, 0), math.nan, _nothing(a) + 1) if a is b else None,
     "select": _select,
     "quotient": _quotient,
 }
