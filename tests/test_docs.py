@@ -6,10 +6,8 @@ import re
 import shlex
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import click
@@ -20,11 +18,11 @@ from PIL import Image
 import gpuconv
 from gpuconv.batch.reports import make_report
 from gpuconv.cli import cli, main
-from gpuconv.runtime.browser.chromium import open_chromium
 from gpuconv.runtime.browser.server import Server
 from tests.graphs import error, reference
 from tests.importers.tfjs import models as tfjs
 from tests.importers.tflite import models as tflite
+from tests.pages import exports_of
 from tests.profile.helpers import save_model
 
 ROOT = Path(__file__).parents[1]
@@ -137,24 +135,10 @@ def serve_once(server):
 
 
 def run_script(code):
-    """As a module of a page in public/, or else in this folder. Returns the `outputs` that it leaves."""
+    """As a module of a page in public/, or else in this folder. Returns the `y` of the `outputs` that it leaves."""
     top = Path("public") if Path("public").exists() else Path()
     files = {path.relative_to(top).as_posix(): path.read_bytes() for path in top.rglob("*") if path.is_file()}
-    files["index.html"] = b"<!doctype html><script>function show() {}</script>"
-    files["manual.js"] = f"{code}\nexport const y = [...outputs.y.data];".encode()
-    chromium = open_chromium(False)
-
-    def visit():
-        with chromium.browser.new_page() as page:
-            page.goto(server.url)
-            return page.evaluate("import('./manual.js').then((module) => module.y)")
-
-    with Server(files) as server:
-        threading.Thread(target=ThreadingHTTPServer.serve_forever, args=(server, 0.02), daemon=True).start()
-        try:
-            return chromium.call(visit)
-        finally:
-            server.shutdown()
+    return exports_of(f"function show() {{}}\n{code}\nexport const y = [...outputs.y.data];", files)["y"]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)])

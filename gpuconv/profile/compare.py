@@ -42,8 +42,9 @@ def read_report(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is cut short or is not JSON; write the report again") from None
     if not isinstance(report, dict) or report.get("format") not in _FORMATS:
         raise UsageError(f"{path} is not a report; make one with `gpuconv profile --json` or `gpuconv batch`")
-    if report.get("version") != 1:
-        raise UsageError(f"{path} has format version {report.get('version')}, and this gpuconv reads 1; upgrade it")
+    if (version := report.get("version")) != 1:
+        remedy = "upgrade gpuconv" if isinstance(version, int) and version > 1 else "write the report again"
+        raise UsageError(f"{path} has format version {version}, and this gpuconv reads 1; {remedy}")
     with whole(path):
         for profile in profiles_in(report).values():
             compare(profile, profile)  # reads every field that will be needed
