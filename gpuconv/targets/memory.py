@@ -54,7 +54,10 @@ class MemoryPlan:
         for node in graph.inputs:
             self._place("state", [node] if isinstance(node, Variable) else [])
         read = [statement.node for statement in statements(graph.control) if isinstance(statement, Read)]
-        last = self._place("outputs", [*dict.fromkeys([*graph.outputs.values(), *read])], extra=[16] * status)
+        *groups, rest = self._parted([*graph.outputs.values(), *read], schedule.kernels)
+        for group in groups:
+            self._place("outputs", group)
+        last = self._place("outputs", rest, extra=[16] * status)
         outputs = list(map(self._pieces, schedule.outputs))
         word = outputs.pop()[0].view if graph.messages else last[-1] if status else None
         values = (
@@ -103,6 +106,17 @@ class MemoryPlan:
             views.append(self.add_view(len(self.pools) - 1, offset, size))
         self.view_of.update(zip(nodes, views))
         return views
+
+    def _parted(self, outputs: list[Node], kernels: list[Kernel]) -> list[list[Node]]:
+        """Groups that may each share a pool. One output may be computed from another."""
+        apart = {(node, kernel.output) for kernel in kernels for node in self.rules.must_part(kernel)}
+        groups: list[list[Node]] = [[]]
+        for node in dict.fromkeys(outputs):
+            fits = (group for group in groups if not any((a, node) in apart or (node, a) in apart for a in group))
+            if (group := next(fits, None)) is None:
+                groups.append(group := [])
+            group.append(node)
+        return groups
 
     def _place_weights(self, constants: list[Constant], assets: Assets, widened: bool) -> None:
         """Equal weights are stored once."""

@@ -42,6 +42,7 @@ def emit_plan(schedule: Schedule, destination: Destination, assets: Assets, prog
         shader = Glsl(graph.symbols, width, channels)
         source = shader.source(write_fragment(shader, kernel))
         views = [memory.view_of[node] for node in [*shader.inputs, kernel.output]]
+        assert memory.pool_of(kernel.output) not in map(memory.pool_of, shader.inputs), "a draw reads its own texture"
         texels = ix.ceil_div(ix.product(kernel.output.shape), channels(kernel.output))
         written.append(
             Written(kernel, source, list(shader.inputs), views, ["read"] * len(shader.inputs) + ["write"], [texels])
