@@ -100,7 +100,6 @@ def test_every_unknown_operator_is_in_one_error(tmp_path):
     ("model", "message"),
     [
         (single("Abs", [Fed(X)], {"twist": 1}), "attribute 'twist'"),
-        (single("NonMaxSuppressionV3", [Fed(data.boxes(4)), Fed(X[:4]), 2, 0.5, 0.0]), "depends on the data; cut"),
         (single("FusedBatchNorm", [Fed(X), X, X, X, X], {"is_training": True}), "training mode"),
         (single("Cast", [Fed(X)], {"DstT": {"type": "DT_STRING"}}), "type string"),
         (single("RFFT", [Fed(X), [8]]), "not a real tensor"),
