@@ -21,7 +21,10 @@ def outcome(target: str, name: str) -> tuple[str, str]:
     try:
         node_cases.check_case(node_cases.plain_cases()[name], partial(backend.run_model, target=target))
     except gpuconv.Error as error:
-        return "refused", "" if node_cases.is_refused(node_cases.plain_cases()[name]) else str(error)
+        known = node_cases.is_refused(node_cases.plain_cases()[name]) or node_cases.matches(
+            name, node_cases.BEYOND_32_BITS
+        )
+        return "refused", "" if known else str(error)
     except Exception as error:
         return "WRONG" if isinstance(error, AssertionError) else "CRASHED", " ".join(repr(error).split())
     return "passed", ""

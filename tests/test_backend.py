@@ -1,4 +1,4 @@
-"""The ONNX backend, and through it the standard's node cases on WebGPU."""
+"""The ONNX backend, and through it the standard's node cases on every target."""
 
 import functools
 import random
@@ -9,29 +9,36 @@ import pytest
 
 from gpuconv import backend
 from gpuconv.errors import InputError, UnsupportedError, UsageError
+from gpuconv.target import TARGETS
 from tests.importers.onnx import node_cases
 from tests.importers.onnx.models import parse
 
 SAMPLE = 150
 X = np.arange(-3, 3, dtype=np.float32)
 
-# Cases that pass on the interpreter, but need more than a device's 32 bits.
-BEYOND_32_BITS = {
-    r"bitcast_(float64_to_int64|int64_to_float64)": "it reads all 64 bits",
-    r"log1p_near_negative_one_float64": "its input is -1 in float32",
-    r"unpack_uint32_axis(_expanded)?": "the standard defines it with int64 values of 2**31 and more",
-}
-
 
 def pytest_generate_tests(metafunc):
     if "case_name" in metafunc.fixturenames:
-        names = sorted(name for name in node_cases.passing_names() if not node_cases.matches(name, BEYOND_32_BITS))
+        names = sorted(n for n in node_cases.passing_names() if not node_cases.matches(n, node_cases.BEYOND_32_BITS))
+        cases = [(name, target) for name in names for target in TARGETS]
         everything = metafunc.config.getoption("--all", default=False)
-        metafunc.parametrize("case_name", names if everything else sorted(random.Random(0).sample(names, SAMPLE)))
+        metafunc.parametrize(
+            ("case_name", "target"), cases if everything else sorted(random.Random(0).sample(cases, SAMPLE))
+        )
 
 
-def test_node_case(case_name):
-    node_cases.check_case(node_cases.plain_cases()[case_name], backend.run_model)
+def test_node_case(case_name, target):
+    node_cases.check_case(node_cases.plain_cases()[case_name], functools.partial(backend.run_model, target=target))
+
+
+def test_node_cases_that_need_64_bits_are_refused():
+    cases = [
+        case for name, case in node_cases.plain_cases().items() if node_cases.matches(name, node_cases.BEYOND_32_BITS)
+    ]
+    assert len(cases) == 4
+    for case in cases:
+        with pytest.raises(UnsupportedError, match="64"):
+            node_cases.check_case(case, backend.run_model)
 
 
 @pytest.mark.parametrize("name", node_cases.bfloat16_cases())

@@ -321,7 +321,7 @@ def test_the_runtime_is_small(bundle, target):
 def test_an_output_that_another_is_computed_from_lies_in_another_texture(visit):
     """Mesa lets a draw read the texture that it writes. A browser refuses, and a real GPU reads stale texels."""
     model = parse(
-        "(float[37, 24] x) => (float[37, 24] a, float[37, 24] b, float[37, 24] c) { a = Sin(x) b = Neg(a) c = Mul(a, b) }"
+        "(float[37, 24] x) => (float[?, ?] a, float[?, ?] b, float[?, ?] c) { a = Sin(x) b = Neg(a) c = Mul(a, b) }"
     )
     page = visit(gpuconv.convert(model, targets=["webgl"]).files())
     outputs = script(page, "return plain(await (await load('./')).run({ x: inputs.x }));")

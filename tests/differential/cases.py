@@ -39,6 +39,8 @@ class Case:
             graph = import_model(model, Interface.parse(dims=dims))
             return self._compare(model, lambda feed: interpreter.run(graph, feed))
         bundle = gpuconv.convert(model, targets=[target], dims=dims, **self.options)
+        if target == "webgl":
+            assert_no_feedback(bundle.plan())
         with gpuconv.Session(bundle, adapter=adapter) as session:
             self._soil(model, session)
             self._compare(model, session.run)
@@ -64,6 +66,13 @@ class Case:
                 error = np.abs(actual.astype(np.float64) - expected).max(initial=0)
                 if not error <= y.tolerance(feed):
                     raise AssertionError(f"{where} is off by {error:.3g}, where {y.tolerance(feed):.3g} is allowed")
+
+
+def assert_no_feedback(plan):
+    """OpenGL lets a draw read one part of a texture and write another, but browsers refuse it."""
+    for number, step in enumerate(plan.steps):
+        *read, written = (plan.views[view].pool for view in step.views)
+        assert written not in read, f"step {number} reads the texture that it writes"
 
 
 def generate(seed):

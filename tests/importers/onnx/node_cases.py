@@ -22,10 +22,17 @@ EXCEPTIONS = {
     r"bernoulli.*|training_dropout(_default)?(_mask)?": "it depends on numpy's random stream",
     r"logsoftmax_small_log_probability_.*_expanded(_ver18)?": "its graph takes the log of a sum that rounds to 1",
     r"attention_4d_causal_fp16_expanded": "it allows one float16 step, after a chain of operators that each round",
+    r"log1p_near_negative_one_float64": "its input is -1 in float32",
     r"dft_inverse(_opset19)?": "it wants sums of float32 terms near 45 to cancel to within 1e-7",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts what a window overhangs beyond the padding, which onnxruntime does not"
     ),
+}
+
+# Cases that the interpreter passes, and that are refused for a device.
+BEYOND_32_BITS = {
+    r"bitcast_(float64_to_int64|int64_to_float64)": "it reads all 64 bits",
+    r"unpack_uint32_axis(_expanded)?": "the standard defines it with int64 values of 2**31 and more",
 }
 
 # Operators that must be refused: they are outside the standard's numeric tensor operators.

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import gpuconv
+from tests.differential.cases import assert_no_feedback
 from tests.graphs import normal
 from tests.targets.edges.pack import Pack
 
@@ -112,6 +113,12 @@ def test_one_tensor_as_two_operands_and_two_outputs(target, random):
     pack.output("Gemm", z, z, z, transA=1)
     pack.output("Concat", pack.node("Sub", z, pack.node("Transpose", z)), z, z, pack.node("Pow", y, y), axis=1)
     pack.check(target, favor="memory")  # which shares memory most eagerly
+
+
+def test_an_output_that_another_reads_has_its_own_texture(random):
+    pack = Pack()
+    pack.output("ReduceSum", pack.output("Exp", normal(random, 4, 4)))
+    assert_no_feedback(gpuconv.convert(pack.model, targets=["webgl"]).plan())
 
 
 def empty_operators(pack, x, full):
