@@ -34,7 +34,8 @@ KERNEL = """@group(0) @binding(0) var<storage, read_write> data: array<f32>;
 @compute @workgroup_size(1) fn twice(@builtin(global_invocation_id) id: vec3<u32>) { data[id.x] *= 2.0; }
 """
 CONFIG = """models:
-  - {path: model.onnx, dims: {rows: 2, seen: 2}, adapter: cpu, runs: 5, roofline: false, gates: {max_regression: 1000000%}}
+  - {path: model.onnx, dims: {rows: 2, seen: 2}, adapter: cpu, runs: 5, roofline: false,
+     gates: {max_regression: 1000000%}}
 """
 MODEL = "model.onnx --dim rows=1..4 --dim seen=0..8 --state past=present"
 _TIMED = "--runs 5 --seconds 0.001"
