@@ -6,6 +6,7 @@ import onnxruntime
 
 import gpuconv
 from gpuconv.api import choose_destinations
+from gpuconv.bundle.validate import check_files, check_manifest
 from gpuconv.compiler import compile_graph
 from gpuconv.ir import interpreter
 from gpuconv.ir.builder import Builder
@@ -21,12 +22,19 @@ def trace(function, *arrays, shapes=None):
     return builder.finish({f"y{number}": value for number, value in enumerate(results)}), feed
 
 
+def loadable(bundle):
+    """The checks that `load` makes must never refuse what `convert` made."""
+    check_manifest(bundle.manifest)
+    check_files(bundle.manifest, bundle.blobs)
+    return bundle
+
+
 def bundle_of(graph, target="webgpu", **options):
-    return compile_graph(graph, choose_destinations([target], **options))
+    return loadable(compile_graph(graph, choose_destinations([target], **options)))
 
 
 def run(bundle, feed):
-    with gpuconv.Session(bundle) as session:
+    with gpuconv.Session(loadable(bundle)) as session:
         return session.run(feed)
 
 

@@ -6,7 +6,7 @@ import pytest
 import gpuconv
 from gpuconv.target import TARGETS
 from tests import corpus
-from tests.graphs import error, reference
+from tests.graphs import error, loadable, reference
 
 SYMBOLIC = {
     "minilm": {"dims": {"batch_size": (1, 8), "sequence_length": (1, 256)}},
@@ -40,7 +40,7 @@ def feeds(name):
 
 
 def assert_matches(name, bundle, inputs):
-    with gpuconv.Session(bundle, adapter="software" if bundle.plan().target == "webgpu" else None) as session:
+    with gpuconv.Session(loadable(bundle), adapter="software" if bundle.plan().target == "webgpu" else None) as session:
         for feed in inputs:
             actual = session.run(feed)
             for key, expected in reference(corpus.model_path(name), feed).items():

@@ -22,7 +22,7 @@ _STORAGE = {
 }
 _ROLES = ("weights", "scratch", "inputs", "outputs", "state", "sizes", "control")
 _ALIGNMENTS = {"webgpu": 256, "webgl": 16, "wasm": 16}
-_GRID_AXES = {"webgpu": 2, "webgl": 1, "wasm": 1}
+_GRID_AXES = {"webgpu": (2, 3), "webgl": (1,), "wasm": (1,)}
 _STATEMENT_BLOCKS = {"run": 0, "read": 0, "set": 0, "check": 0, "if": 2, "loop": 1}
 _PAGE = 1 << 16
 _DEEPEST_SIZE = 300  # as deep as `evaluate` and `spell` can go
@@ -54,7 +54,9 @@ def check_files(manifest: Manifest, blobs: Sequence[bytes | bytearray]) -> None:
     """The files that are read as text."""
     try:
         for kernel in manifest.kernels:
-            _require("\0" not in blobs[kernel.blob][kernel.offset : kernel.offset + kernel.bytes].decode(), "a kernel's text")
+            _require(
+                "\0" not in blobs[kernel.blob][kernel.offset : kernel.offset + kernel.bytes].decode(), "a kernel's text"
+            )
         for plan in manifest.plans:
             _check_notes(json.loads(blobs[plan.notes]), plan)
     except InvalidError:
@@ -92,7 +94,9 @@ class _Sizes:
                 _require(depth < _DEEPEST_SIZE, "the depth of a size")
                 self.check(size[1:], depth + 1)
             else:
-                _require(abs(size) < 2**96 if type(size) is int else type(size) is str and size in self.ends[0], "a size")
+                _require(
+                    abs(size) < 2**96 if type(size) is int else type(size) is str and size in self.ends[0], "a size"
+                )
 
     def values(self, sizes: Sequence[Size]) -> list[list[int]]:
         """At an end that the guards rule out, a formula may be negative. A plain number may not."""
@@ -166,7 +170,9 @@ class _PlanCheck:
         if module:
             _at(self.manifest.blobs, module.relaxed), _at(self.manifest.blobs, module.plain)
         for pool in plan.pools:
-            _require(pool.role in _ROLES and pool.bytes > 0 and pool.bytes % 4 == 0 and pool.channels in (1, 4), "a pool")
+            _require(
+                pool.role in _ROLES and pool.bytes > 0 and pool.bytes % 4 == 0 and pool.channels in (1, 4), "a pool"
+            )
             held = None if pool.blob is None else _at(self.manifest.blobs, pool.blob).bytes << pool.widen
             _require(held == (pool.bytes if pool.role == "weights" else None), "the weights of a pool")
             if plan.target == "webgpu":
@@ -175,7 +181,9 @@ class _PlanCheck:
                 side = self._need("max_texture_size")
                 fits = pool.role != "control" and width <= side and pool.bytes <= 4 * pool.channels * width * side
             else:
-                fits = bool(module and pool.address is not None and _within(pool.address, pool.bytes, module.pages * _PAGE))
+                fits = bool(
+                    module and pool.address is not None and _within(pool.address, pool.bytes, module.pages * _PAGE)
+                )
             _require(fits, "the size of a pool")
         if plan.target == "wasm":  # the module's counters come first, and it would wait for ever on overwritten ones
             end = 0
@@ -184,7 +192,9 @@ class _PlanCheck:
                 _require(start >= end and start % 16 == 0 and (pool.role == "control") == (start == 0), "an address")
                 end = start + pool.bytes
         for view in plan.views:
-            _require(view.bytes and _within(view.offset, view.bytes, _at(plan.pools, view.pool).bytes), "a view's range")
+            _require(
+                view.bytes and _within(view.offset, view.bytes, _at(plan.pools, view.pool).bytes), "a view's range"
+            )
             _require(view.offset % _ALIGNMENTS[plan.target] == 0 and view.bytes % 4 == 0, "a view's alignment")
 
     def _role(self, view: int) -> str:
@@ -211,11 +221,13 @@ class _PlanCheck:
             _require((role == "sizes") == (use == "uniform"), "a step's views")
         self.sizes.check([step.flops, step.bytes])
         longest = max(max(grid, default=0) for grid in self.sizes.values(step.grid))
-        _require(len(step.grid) == _GRID_AXES[target] and longest < 2**32, "a step's grid")
+        _require(len(step.grid) in _GRID_AXES[target] and longest < 2**32, "a step's grid")
         for end in self._reachable:
             _require(all(evaluate(side, end) >= 0 for side in step.grid), "a step's grid")
         if target == "webgl":
-            _require(bindings[-1] == "write" and self._role(step.views[-1]) in ("scratch", "outputs", "state"), "a draw")
+            _require(
+                bindings[-1] == "write" and self._role(step.views[-1]) in ("scratch", "outputs", "state"), "a draw"
+            )
             _require(4 * longest <= self.plan.views[step.views[-1]].bytes, "a step's grid")
 
     def _statements(self, block: Sequence[Statement]) -> None:

@@ -12,6 +12,7 @@ from gpuconv.options import Interface
 from tests.differential import elementwise, layers, movement
 from tests.differential.draft import MAX_ELEMENTS, Tensor, Unfit
 from tests.differential.operands import FLOATS, INTEGERS, Grower
+from tests.graphs import loadable
 
 STEPS = [*elementwise.STEPS, *movement.STEPS, *layers.STEPS]
 # Faults hide where steps fuse, so some graphs draw on a few steps only, or mostly on views and sums.
@@ -41,7 +42,7 @@ class Case:
         bundle = gpuconv.convert(model, targets=[target], dims=dims, **self.options)
         if target == "webgl":
             assert_no_feedback(bundle.plan())
-        with gpuconv.Session(bundle, adapter=adapter) as session:
+        with gpuconv.Session(loadable(bundle), adapter=adapter) as session:
             self._soil(model, session)
             self._compare(model, session.run)
 

@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 import gpuconv
-from gpuconv.api import choose_destinations
-from gpuconv.compiler import compile_graph
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Builder
 from gpuconv.ir.dtypes import FLOAT32, INT64
@@ -13,7 +11,7 @@ from gpuconv.ir.index import Symbol, minimum
 from gpuconv.nn import control, linear, movement, reduction
 from gpuconv.options import Interface
 from gpuconv.target import TARGETS
-from tests.graphs import normal
+from tests.graphs import bundle_of, normal
 
 WIDTH, MOST_ROWS = 12, 9
 WEIGHTS = normal(np.random.default_rng(0), 3, WIDTH, WIDTH) / 4
@@ -145,7 +143,7 @@ def test_a_random_program(seed, target):
     values = follow(InGraph(builder.input("knobs", (3,), INT64)), steps, [x, y])
     graph = builder.finish({"last": values[-1], "other": values[len(values) // 2]})
     limits = {"max_binding_bytes": 256, "max_texture_size": 5} if seed % 5 == 4 else {}
-    with gpuconv.Session(compile_graph(graph, choose_destinations([target], limits=limits))) as session:
+    with gpuconv.Session(bundle_of(graph, target, limits=limits)) as session:
         for _ in range(5):
             x, y, knobs = (
                 normal(random, random.integers(1, 7), WIDTH),
