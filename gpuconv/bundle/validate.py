@@ -39,8 +39,7 @@ def check_manifest(manifest: Manifest) -> None:
     _require(_distinct(symbol.name for symbol in manifest.symbols), "the list of symbols")
     _require(manifest.plans and _distinct(plan.target for plan in manifest.plans), "the list of plans")
     for symbol in manifest.symbols:
-        least = -MAX_ELEMENTS - 1 if symbol.inner else 0
-        _require(least <= symbol.min <= symbol.max <= MAX_ELEMENTS and symbol.step > 0, "the range of a symbol")
+        _require(0 <= symbol.min <= symbol.max <= MAX_ELEMENTS and symbol.step > 0, "the range of a symbol")
     for kernel in manifest.kernels:
         _require(_within(kernel.offset, kernel.bytes, _at(manifest.blobs, kernel.blob).bytes), "a kernel's range")
         _require({"read", "write", "uniform"}.issuperset(kernel.bindings), "a kernel's bindings")

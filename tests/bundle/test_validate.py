@@ -52,6 +52,7 @@ def write(bundle, folder, path="version", value=1):
         (CONTROL, "wasm", ".control.0", {"op": "run", "steps": [0, 99]}, "a statement 'run'"),
         (CONTROL, "wasm", ".control.0", {"op": "set", "symbols": ["N"], "sizes": [99]}, "a statement 'set'"),
         (CONTROL, "wasm", ".control.0", {"op": "if", "sizes": [1]}, "a statement 'if'"),
+        (CONTROL, "wasm", "symbols.1.min", -9, "the range of a symbol"),
         (CONTROL, "wasm", "state.0.room", [2], "a state's room"),
     ],
 )

@@ -141,9 +141,10 @@ def test_external_weights_from_windows_at_odd_offsets(model, check, tmp_path):
     path, data = save_apart(model, tmp_path, "data/w.bin"), tmp_path / "data/w.bin"
     data.write_bytes(b"\0" + data.read_bytes())
     for entry in (entry for tensor in model.graph.initializer for entry in tensor.external_data):
-        entry.value = {"location": ".\\data\\w.bin", "offset": entry.value.isdecimal() and str(int(entry.value) + 1)}.get(
-            entry.key, entry.value
-        )
+        entry.value = {
+            "location": ".\\data\\w.bin",
+            "offset": entry.value.isdecimal() and str(int(entry.value) + 1),
+        }.get(entry.key, entry.value)
     check(save(model, path))
 
 
@@ -157,7 +158,8 @@ def test_a_hugging_face_cache(model, check, tmp_path):
     check(path)
 
 
-@pytest.mark.parametrize("apart", [pytest.param(False, marks=pytest.mark.sweep), True])
+@pytest.mark.sweep
+@pytest.mark.parametrize("apart", [False, True])
 def test_more_external_tensors_than_file_descriptors(apart, tmp_path):
     """Each is a row of a file that is large enough to be mapped."""
     count = 300
