@@ -160,6 +160,8 @@ class Emitter(ABC):
         if isinstance(x, Op) and x.name in maths.BRANCHING:  # or each lane would compute its operands again
             x = x.rebuild([Local(self.value(a), a.dtype, LANE) if is_vector(a) else a for a in x.args], ())
         if isinstance(x, Op) and (simpler := maths.expand(x, self.replacements)) is not None:
+            for arg in x.args:  # from here, so that a long chain does not nest the stack through each expansion
+                self.value(arg)
             return self.value_as(simpler, wide)
         if isinstance(x, Check):
             self.report(self.value(x.args[0]), is_vector(x.args[0]), x.message)

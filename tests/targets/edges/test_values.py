@@ -217,3 +217,12 @@ def test_a_mean_of_integers_never_wraps(target):
         pack.compare(session, pack.feed)
         with pytest.raises(gpuconv.InputError, match="does not fit"):
             session.run(pack.feed | {pack.input(large): np.int32([2**30, 2**30])})
+
+
+def test_a_long_chain_of_maxima_in_one_kernel(target, random):
+    """Each becomes several operations on a GPU, and printing those must not overflow Python's stack."""
+    x = normal(random, 4)
+    pack = Pack()
+    steps = np.linspace(-1, 0, 62)
+    pack.output("Max", x, *map(float, steps), equals=np.maximum(x, 0))
+    pack.check(target)
