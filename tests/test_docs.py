@@ -50,7 +50,7 @@ SWAPS = {
 }
 ADDED = {"profile": ["--runs=3", "--seconds=0.05", "--no-roofline"], "serve": ["--port=0"]}
 # The shape of the `x` of each page's model.onnx, where it is not 1, 3, 224, 224.
-SHAPES = {"README.md": "batch, 3, 224, 224", "python.md": "N, 3, H, W", "ci.md": "N, 3, H, W"}
+SHAPES = {"python.md": "N, 3, H, W", "ci.md": "N, 3, H, W"}
 
 
 def read(page):
@@ -80,10 +80,10 @@ def write_files(page):
     """Small files, under the names that the manual uses."""
     random = np.random.default_rng(0)
     network = f"""(float[{SHAPES.get(page, "1, 3, 224, 224")}] x) => (float[?, 4] y) {{
-        [stem] a = Conv <strides = [16, 16]> (x, w) b = Relu(a) c = GlobalAveragePool(b) y = Flatten(c)
+        [stem] a = Conv <strides = [16, 16]> (x, w, bias) b = Tanh(a) c = GlobalAveragePool(b) y = Flatten(c)
     }}"""
     for name in "model.onnx", "old.onnx", "new.onnx", "models/det.onnx":
-        save_model(Path(name), network, w=(4, 3, 1, 1))
+        save_model(Path(name), network, w=(4, 3, 1, 1), bias=(4,))
     decoder = """(float[new, 4] x, float[seen, 4] past) => (float[new, 4] y, float[?, 4] present) {
         present = Concat <axis = 0> (past, x) mean = ReduceMean <axes = [0]> (present) y = Add(x, mean)
     }"""
@@ -138,7 +138,8 @@ def run_script(code):
     """As a module of a page in public/, or else in this folder. Returns the `y` of the `outputs` that it leaves."""
     top = Path("public") if Path("public").exists() else Path()
     files = {path.relative_to(top).as_posix(): path.read_bytes() for path in top.rglob("*") if path.is_file()}
-    return exports_of(f"function show() {{}}\n{code}\nexport const y = [...outputs.y.data];", files)["y"]
+    page = "function show() {} document.body.innerHTML = '<canvas>';"
+    return exports_of(f"{page}\n{code}\nexport const y = [...outputs.y.data];", files)["y"]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)])
@@ -158,7 +159,8 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
             exec(compile(code, page, "exec"), names)
         else:
             assert language == "js", f"nothing runs blocks of {language}"
-            assert run_script(code) == [0] * 4  # the network has no bias, and the input is zeros
+            given = np.full_like(x, -1 if "canvas" in code else 0)  # a blank canvas is black
+            assert error(np.array([run_script(code)]), reference("model.onnx", {"x": given})["y"]) < 1e-5
     if "outputs" in names:
         assert error(names["outputs"]["y"], np.load("outputs.npz")["y"]) < 1e-5
 

@@ -82,14 +82,19 @@ def verify(
     saved = _read_saved(expected) if expected else None
     if bundle_path:
         job.bundle = load(bundle_path)
-        if not job.laid_out:
-            options["targets"] = options["targets"] or [plan.target for plan in job.bundle.manifest.plans]
-    bundle = job.emit(source, options, inputs)
+    if job.bundle and bundle_path and not job.laid_out:  # only a mismatch needs the model converted again
+        bundle = job.bundle
+        targets = options["targets"] or [plan.target for plan in bundle.manifest.plans]
+        destinations = job.destinations({**options, "targets": targets})
+        job.read(source, options, inputs)
+    else:
+        bundle = job.emit(source, options, inputs)
+        assert job.compilation
+        destinations = [destination for destination, _ in job.compilation.schedules]
     assert job.source and job.compilation
     interfaces = [(each.inputs, each.outputs) for each in (bundle.manifest, job.compilation)]
     if bundle_path and interfaces[0] != interfaces[1]:
         raise UsageError(f"{bundle_path} has other inputs or outputs than the model; give the options that made it")
-    destinations = [destination for destination, _ in job.compilation.schedules]
     if adapter := adapter or job.adapter:
         runnable = choose_adapter(adapter, {destination.target: {} for destination in destinations}).target
         destinations = [destination for destination in destinations if destination.target == runnable]

@@ -102,6 +102,20 @@ def test_convert_uses_the_tuning_file():
     assert_expected(play(tuned, "webgpu"))
 
 
+def test_the_bundle_is_inspected():
+    run("inspect bundle --json now.json")
+    old, new = read("inspect.json"), read("now.json")
+    assert {key: new[key] for key in ("inputs", "outputs", "state")}.items() <= old.items()
+    assert [(plan["target"], plan["kernel_bytes"] > 0) for plan in new["plans"]] == [(name, True) for name in TARGETS]
+
+
+def test_a_lost_or_changed_field_is_noticed():
+    old, new = read("profile.json"), read("profile.json")
+    del new["kernels"][0]["ms"]
+    new["target"] = [new["target"]]
+    assert missing(old, new) == [".target", ".kernels[0].ms"]
+
+
 @pytest.mark.parametrize("name", REPORTS)
 def test_a_report_keeps_its_fields_or_raises_its_version(name):
     old = read(f"{name}.json")

@@ -245,3 +245,9 @@ def test_a_state_that_cannot_be_checked_is_said_to_be_so(capsys):
     report = verify(save_model(Path("cache.onnx"), CACHE), *KEEPING, "--dim", "seen=1..2")
     assert report["passed"] and report["state"]["passed"] is None
     assert "state not checked" in words(capsys.readouterr().out)
+
+
+def test_a_bundle_that_passes_is_not_converted_again(net, monkeypatch):
+    gpuconv.convert(net, targets=["wasm"]).save("out")
+    monkeypatch.delattr("gpuconv.compiler.schedule")
+    assert verify(net, "--bundle", "out")["passed"]
