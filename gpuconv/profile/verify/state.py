@@ -43,7 +43,7 @@ def _with_room(manifest: Manifest, feed: Arrays) -> Arrays:
     largest = {name: symbol.max for name, symbol in symbols.items()}
     cut = dict(feed)
     for state in manifest.state:
-        box = []
+        box: list[Any] = []
         for dim, size, after in zip(shapes[state.input], feed[state.input].shape, state.shape):
             excess = max(evaluate(after, largest | sizes) - largest[dim], 0) if dim in symbols else 0
             box.append(slice(max(size - excess, symbols[dim].min) if excess else size))
