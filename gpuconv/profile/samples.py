@@ -15,6 +15,7 @@ from gpuconv.errors import InputError, choices
 from gpuconv.ir.dtypes import is_float
 from gpuconv.options import Interface
 from gpuconv.profile.pictures import SUFFIXES, read_picture
+from gpuconv.profile.sizes import agreeing_sizes
 from gpuconv.runtime.feed import describe
 from gpuconv.runtime.session import Session
 
@@ -64,7 +65,7 @@ def pack_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 
 def chosen_sizes(manifest: Manifest, interface: Interface, given: Mapping[str, np.ndarray]) -> dict[str, int]:
-    """A value for each symbol: from the given inputs, from --shape and --dim, or else its maximum."""
+    """A value for each symbol: from the given inputs, from --shape and --dim, or else the largest that suits the rest."""
     sizes = {symbol.name: symbol.max for symbol in manifest.symbols}
     tensors = {tensor.name: tensor for tensor in manifest.inputs}
     for flag, names, known in ("--dim", interface.dims, sizes), ("--shape", interface.shapes, tensors):
@@ -76,16 +77,17 @@ def chosen_sizes(manifest: Manifest, interface: Interface, given: Mapping[str, n
             raise InputError(
                 f"input {name!r} has shape {describe(tensors[name])} in the bundle, which {list(shape)} does not fit"
             )
-    sizes |= {name: span.maximum for name, span in interface.dims.items()}
+    pinned = {name: span.maximum for name, span in interface.dims.items()}
     for name, shape in {**interface.shapes, **{name: array.shape for name, array in given.items()}}.items():
         dims = tensors[name].shape if name in tensors else []
-        sizes |= {dim: size for dim, size in zip(dims, shape) if isinstance(dim, str) and isinstance(size, int)}
+        pinned |= {dim: size for dim, size in zip(dims, shape) if isinstance(dim, str) and isinstance(size, int)}
+    sizes |= pinned
     for symbol in manifest.symbols:
         if sizes[symbol.name] > symbol.max and not given:
             raise InputError(
                 f"the bundle serves {symbol.name} in {symbol}, not {sizes[symbol.name]}; convert the model again"
             )
-    return sizes
+    return agreeing_sizes(manifest, sizes, pinned)
 
 
 def complete_inputs(

@@ -251,3 +251,13 @@ def test_a_bundle_that_passes_is_not_converted_again(net, monkeypatch):
     gpuconv.convert(net, targets=["wasm"]).save("out")
     monkeypatch.delattr("gpuconv.compiler.schedule")
     assert verify(net, "--bundle", "out")["passed"]
+
+
+@pytest.mark.parametrize("most", [6, 63, 64, 99])
+def test_made_up_sizes_suit_a_mask_that_covers_the_cache(most):
+    masked = CACHE.replace("past) =>", "past, float[total, 1] mask) =>").replace("(past) [add]", "(m) [add]")
+    model = save_model(Path("masked.onnx"), masked.replace("[sum]", "m = Mul(present, mask) [sum]"))
+    report = verify(model, *KEEPING, "--dim", "seen=0..63", "--dim", f"total=1..{most}")
+    new, seen, total = (shape[0] for shape in report["inputs"].values())
+    assert new + seen == total == min(most, 2 + 63)
+    assert report["passed"] and report["state"]["passed"]
