@@ -65,7 +65,7 @@ def pack_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 
 def chosen_sizes(manifest: Manifest, interface: Interface, given: Mapping[str, np.ndarray]) -> dict[str, int]:
-    """A value for each symbol: from the given inputs, from --shape and --dim, or else the largest that suits the rest."""
+    """A value for each symbol: from the given inputs, from --shape and --dim, or else the largest that suits."""
     sizes = {symbol.name: symbol.max for symbol in manifest.symbols}
     tensors = {tensor.name: tensor for tensor in manifest.inputs}
     for flag, names, known in ("--dim", interface.dims, sizes), ("--shape", interface.shapes, tensors):

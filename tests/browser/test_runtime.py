@@ -286,6 +286,19 @@ def test_the_page_of_serve_times_every_target(visit, bundle):
     assert page.evaluate("fetch('/%2e%2e/pyproject.toml').then((response) => response.status)") == 404
 
 
+def test_the_page_of_serve_picks_sizes_that_agree(visit):
+    model = parse(
+        """(float[new] x, float[seen] past, float[total] mask) => (float[total] y) {
+            present = Concat <axis = 0> (past, x) y = Mul(present, mask)
+        }"""
+    )
+    page = visit(
+        site(gpuconv.convert(model, targets=["wasm"], dims={"new": (1, 8), "seen": (0, 63), "total": (1, 64)}))
+    )
+    page.wait_for_function("document.querySelector('#status').textContent.startsWith('done')", timeout=120_000)
+    assert float(page.locator("tbody td").last.inner_text()) >= 0  # a time, and not a refusal
+
+
 def test_runs_in_node(bundle, tmp_path):
     bundle.save(tmp_path / "a bundle")
     (tmp_path / "package.json").write_text('{"type": "module"}')

@@ -1,9 +1,11 @@
 // The page of `gpuconv serve`.
 /** @import { Manifest } from "../js/internal.js" */
 
-const runtime = "./gpuconv.js"; // the bundle's own copy
+const [runtime, tensors] = ["./gpuconv.js", "./gpuconv-tensors.js"]; // the bundle's own copy
 /** @type {typeof import("../js/gpuconv.js")} */
 const { load } = await import(runtime);
+/** @type {typeof import("../js/gpuconv-tensors.js")} */
+const { evaluate } = await import(tensors);
 /** @type {Manifest} */
 const manifest = await (await fetch("manifest.json")).json();
 const status = /** @type {HTMLElement} */ (document.querySelector("#status"));
@@ -14,17 +16,28 @@ const ARRAYS = { float32: Float32Array, int32: Int32Array, uint32: Uint32Array }
 /** @type {Record<string, any>} */
 const NARROW = { bool: Uint8Array, int8: Int8Array, uint8: Uint8Array, int16: Int16Array, uint16: Uint16Array };
 
-/** Symbolic sizes are an eighth of their maximum, unless the address gives them, as in ?batch=2. @param {unknown} dim */
-function sizeOf(dim) {
-  const symbol = manifest.symbols.find(({ name }) => name === dim);
-  if (!symbol) return Number(dim);
-  const steps = Math.max(Math.ceil((symbol.max / 8 - symbol.min) / symbol.step), 0);
-  return Number(new URLSearchParams(location.search).get(symbol.name) ?? symbol.min + steps * symbol.step);
+// Symbolic sizes are an eighth of their maximum, unless the address gives them, as in ?batch=2.
+const given = new URLSearchParams(location.search);
+const sizes = new Map(
+  manifest.symbols.map(({ name, min, max, step }) => [
+    name,
+    Number(given.get(name) ?? min + step * Math.max(Math.ceil((max / 8 - min) / step), 0)),
+  ]),
+);
+// One may have to follow the others, as a mask's length does a cache's.
+const failures = (at = sizes) => manifest.plans[0].guards.filter((guard) => evaluate(guard.zero, at)).length;
+for (const { name, min, max, step } of manifest.symbols.filter(({ name }) => !given.has(name))) {
+  for (let size = min, left = failures(); left && size <= Math.min(max, min + 65536 * step); size += step) {
+    const now = failures(new Map(sizes).set(name, size));
+    if (now >= left) continue;
+    sizes.set(name, size);
+    left = now;
+  }
 }
 
 const inputs = Object.fromEntries(
   manifest.inputs.map(({ name, dtype, storage, shape: dims }) => {
-    const shape = dims.map(sizeOf);
+    const shape = dims.map((dim) => evaluate(dim, sizes));
     const data = new (NARROW[dtype] ?? ARRAYS[storage])(shape.reduce((a, b) => a * b, 1));
     return [name, { shape, data: storage === "float32" ? data.map(Math.random) : data }];
   }),

@@ -21,6 +21,13 @@ export const count = (/** @type {number[]} */ shape) => shape.reduce((a, b) => a
 const isBuffer = (/** @type {unknown} */ data) => "GPUBuffer" in globalThis && data instanceof GPUBuffer;
 export const refuse = (/** @type {string} */ message) => new Error(`gpuconv: ${message}`);
 
+/** @param {Size} x @param {Map<string, number>} sizes @returns {number} */
+export function evaluate(x, sizes) {
+  if (typeof x !== "object") return typeof x === "string" ? (sizes.get(x) ?? 0) : x;
+  const [operator, ...parts] = x;
+  return parts.map((part) => evaluate(part, sizes)).reduce(OPERATORS[operator]);
+}
+
 /**
  * Take a copy of the inputs now, since the caller may change them while the run waits its turn.
  * @param {Manifest} manifest
@@ -44,12 +51,7 @@ export function planRun(manifest, inputs, into, pixels) {
     return { shape: [...input.shape], data: stored(info, input.data, count(input.shape)) };
   });
 
-  /** @param {Size} x @returns {number} */
-  const size = (x) => {
-    if (typeof x !== "object") return typeof x === "string" ? (sizes.get(x) ?? 0) : x;
-    const [operator, ...parts] = x;
-    return parts.map(size).reduce(OPERATORS[operator]);
-  };
+  const size = (/** @type {Size} */ x) => evaluate(x, sizes);
 
   /** @param {Plan} plan */
   const prepare = (plan, withInputs = true) => {
