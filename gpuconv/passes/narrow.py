@@ -5,7 +5,6 @@ error, at conversion for a constant and at run time for anything else.
 """
 
 import dataclasses
-import math
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from gpuconv.ir.expr import Const, Expr, IndexValue, Load, Op, Param, check, con
 from gpuconv.ir.graph import Graph, with_inputs
 from gpuconv.ir.nodes import Codes, Constant, Conv, Input, Map, MatMul, Node, Operand, Reduce
 
+_LEAST_HALF, _MOST_HALF, _INFINITY = 0x38800000, 0x477FE000, 0x7F800000  # as the bits of a float32
 _MIN_CODES = 1 << 12
 _MAY_OVERFLOW = frozenset(["add", "sub", "mul", "neg", "abs", "pow", "shl", "cast", "bitcast", "not", "div"])
 
@@ -123,7 +123,7 @@ class _Converter:
         else:
             estimate = floats[0] if x.name in ("cast", "bitcast") else Expr.apply(x.name, *floats)
         if x.name == "cast" and is_float(args[0].dtype):  # devices saturate here instead of wrapping
-            fits = (estimate > extremes(x.dtype)[0] - 1.0) & (estimate < extremes(x.dtype)[1] + 1.0)
+            fits = (ops.trunc(estimate) >= float(extremes(x.dtype)[0])) & (estimate < extremes(x.dtype)[1] + 1.0)
             return check(fits, result, _overflow(self.where))
         return _checked(result, estimate, self.where)
 
@@ -170,7 +170,11 @@ def _round_to_brain(x: Expr) -> Expr:
 
 
 def _round_to_half(x: Expr) -> Expr:
-    """The nearest float16, as a float32."""
-    unit = ops.maximum((x.bitcast(UINT32) & 0x7F800000).bitcast(FLOAT32), 2.0**-14) * 2.0**-10
-    rounded = ops.round_even(x / unit) * unit
-    return ops.where(abs(x) >= 65520.0, ops.where(x < 0, const(-math.inf, FLOAT32), math.inf), rounded)
+    """The nearest float16, as a float32. It works on the bits, since shader compilers mishandle infinities."""
+    bits = x.bitcast(UINT32)
+    size = bits & 0x7FFFFFFF
+    normal = (size + 0xFFF + ((size >> 13) & 1)) & 0xFFFFE000
+    tiny = ops.round_even(ops.minimum(size, _LEAST_HALF).bitcast(FLOAT32) * 2.0**24) * 2.0**-24
+    finite = ops.where(size < _LEAST_HALF, tiny.bitcast(UINT32), normal)
+    rounded = ops.where(normal > _MOST_HALF, ops.maximum(size, _INFINITY), finite)  # NaN lies above infinity
+    return (rounded | (bits & 0x80000000)).bitcast(FLOAT32)

@@ -3,8 +3,9 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 
+from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import BOOL
-from gpuconv.ir.expr import Choose, Expr, Param, choose, const, walk
+from gpuconv.ir.expr import Choose, Expr, Param, choose, const, lookup, walk
 from gpuconv.ir.nodes import Map, Node, Operand
 from gpuconv.schedule.kernel import bindings_needed
 
@@ -41,7 +42,7 @@ def _parts(
         if len({load.node for load in x.loads}) > 1:
             yield path, stored
         return
-    for number, arg in enumerate(x.args):
+    for number, arg in enumerate(x.children):  # an index from data may read many tensors too
         inner = guard & (x.args[0] if number == 1 else ~x.args[0]) if isinstance(x, Choose) and number else guard
         yield from _parts(arg, (*path, number), inner, most, seen)
 
@@ -49,5 +50,6 @@ def _parts(
 def _put(x: Expr, path: tuple[int, ...], part: Expr) -> Expr:
     if not path:
         return part
-    args = [_put(arg, path[1:], part) if number == path[0] else arg for number, arg in enumerate(x.args)]
-    return x.rebuild(args, x.indices)
+    children = [_put(child, path[1:], part) if n == path[0] else child for n, child in enumerate(x.children)]
+    lookups = {old: lookup(new, old.extent) for old, new in zip(x.lookups, children[len(x.args) :])}
+    return x.rebuild(children[: len(x.args)], [ix.substitute(index, lookups) for index in x.indices])

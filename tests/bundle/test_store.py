@@ -3,7 +3,6 @@ import json
 import pytest
 
 import gpuconv
-from gpuconv.bundle import store
 from tests.graphs import normal, parse
 
 

@@ -6,7 +6,7 @@ import scipy.special
 
 import gpuconv
 from gpuconv.ir import ops
-from gpuconv.ir.dtypes import FLOAT16, INT64
+from gpuconv.ir.dtypes import FLOAT16, FLOAT32, INT64
 from gpuconv.target import TARGETS
 from tests.graphs import bundle_of, run, trace
 
@@ -82,3 +82,13 @@ def test_the_quotient_that_quantising_uses_is_right_to_the_last_bit(target, rand
     a[:6], b[:6] = [0, 1, np.inf, 1, np.nan, -2.5], [3, 0, 2, np.inf, 1, 5 / 255]
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(compute(target, ops.quotient, a, b)[0], a / b)
+
+
+def test_an_infinity_that_a_kernel_chose_survives_rounding_to_float16(target):
+    [y] = compute(target, lambda c: ops.where(c, c.cast(FLOAT32) * 0.1, -np.inf).cast(FLOAT16), np.arange(4) > 1)
+    assert y.tolist() == np.float16([-np.inf, -np.inf, 0.1, 0.1]).tolist()
+
+
+def test_the_least_int32_can_come_from_a_float(target):
+    [y] = compute(target, lambda x: x.cast(INT64), np.float32([-(2**31), -0.5, 7.9]))
+    assert y.tolist() == [-(2**31), 0, 7]

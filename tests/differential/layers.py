@@ -48,6 +48,8 @@ def softmax(g):
 def norm(g):
     op = g.pick("Layer", "Layer", "Batch", "Batch", "Instance", "Lp", "LRN")
     x = g.any("f", _SOME if op in ("Layer", "Lp") else [4] if op == "LRN" else _IMAGES)
+    if op == "Instance" and any(np.prod(values[0].shape[2:]) == 1 for values in x.values):
+        raise Unfit  # the result is exactly the bias, which onnxruntime loses digits of
     if op == "Lp":
         return g.node("LpNormalization", x, axis=g.axis(x), p=g.between(1, 2))
     if op == "LRN":

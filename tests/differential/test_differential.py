@@ -21,6 +21,12 @@ def test_random_model_agrees_with_onnxruntime(seed, target):
     generate(seed).check(target)
 
 
+@pytest.mark.parametrize(("seed", "target"), [(103183, "webgpu"), (101621, "webgl")])
+def test_a_seed_that_once_failed(seed, target):
+    """An index that reads more pieces than a kernel can bind; and an integer's abs, on NVIDIA's OpenGL."""
+    generate(seed).check(target)
+
+
 def test_a_small_error_is_noticed(random, monkeypatch):
     g = Grower(random, 21, 1, {})
     case = cases.Case(g, [g.node("Exp", g.fresh([50], "float32", fixed=0))], {})

@@ -98,7 +98,8 @@ def tflite(folder, random):
         model = copy.deepcopy(original)
         for _ in _times(random):
             mutate_tree(model.root, random, typed=True)
-        with suppress(TypeError, AttributeError, UnicodeError, OverflowError, struct.error):  # the format cannot hold the change
+        # The format may be unable to hold the change.
+        with suppress(TypeError, AttributeError, UnicodeError, OverflowError, struct.error):
             return _converter(model.save(folder), random)
     _flipped(path := original.save(folder), random)
     return _converter(path, random)
@@ -192,9 +193,11 @@ def sample_bundle(number, target):
         new = Cos(old)
     }"""
     split = {"max_binding_bytes": 512, "max_texture_size": 8}
-    text, options = [(lookup, {}), (lookup, {"limits": split, "precision": "fp16"}), (control, {"state": {"old": "new"}})][
-        number
-    ]
+    text, options = [
+        (lookup, {}),
+        (lookup, {"limits": split, "precision": "fp16"}),
+        (control, {"state": {"old": "new"}}),
+    ][number]
     return gpuconv.convert(parse(text, **weights), targets=[target], dims={"N": (1, 40)}, **options)
 
 

@@ -79,6 +79,8 @@ class Glsl(BraceEmitter):
             return f"{args[0]} ^ 1u" if dtype == BOOL else f"~{args[0]}"
         if name in ("neg", "abs") and (name == "neg" or dtype == UINT32):
             return f"-{args[0]}" if name == "neg" else args[0]
+        if name == "abs" and dtype == INT32:  # NVIDIA's compiler loses an abs whose result is only stored
+            return f"({args[0]} ^ ({args[0]} >> 31)) - ({args[0]} >> 31)"
         return f"{_FUNCTIONS.get(name, name)}({', '.join(args)})"
 
     def to_bits(self, text: str, dtype: DType, wide: bool) -> str:
