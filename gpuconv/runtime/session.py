@@ -11,6 +11,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from gpuconv.bundle import Bundle
+from gpuconv.bundle.manifest import Tensor as Description
 from gpuconv.errors import Error, UsageError
 from gpuconv.progress import Progress, quiet
 from gpuconv.runtime.adapters import Adapter, choose_adapter
@@ -71,6 +72,15 @@ class Session:
         else:
             module = import_module(f"gpuconv.runtime.{runtime}.program")
             self._program = module.PROGRAM(bundle, self.plan, self.adapter, progress)
+
+    @property
+    def inputs(self) -> list[Description]:
+        """Each has a `name`, a `dtype` and a `shape`, in which a symbol's name stands for a size that may vary."""
+        return list(self.manifest.inputs)
+
+    @property
+    def outputs(self) -> list[Description]:
+        return list(self.manifest.outputs)
 
     @property
     def program(self) -> Program:

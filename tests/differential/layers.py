@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests.differential.draft import Unfit
 from tests.differential.operands import require
 
 _SOME, _IMAGES = range(1, 7), (3, 4, 5)

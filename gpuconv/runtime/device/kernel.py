@@ -54,12 +54,16 @@ class Kernel:
                 raise
             raise UsageError(_compile_error(str(error), source)) from None
 
-    def __call__(self, /, threads: Any = None, **arguments: Any) -> None:
+    def __call__(self, /, *unnamed: Any, threads: Any = None, **arguments: Any) -> None:
         """Record a call, with `threads` invocations: a number, or up to three as (x, y, z).
 
         Whole workgroups run, so the kernel must ignore the invocations past its data. What it writes must be a
         tensor; what it only reads may also be a number, a tuple, a dict or an array.
         """
+        if unnamed:
+            raise UsageError(
+                f"arguments go by the names of the bindings: {', '.join(f'{n}=...' for n in self.bindings)}"
+            )
         grid, queue = self._grid(threads), self._queue
         if arguments.keys() != self.bindings.keys():
             raise UsageError(self._mismatch(arguments))

@@ -13,7 +13,7 @@ from gpuconv import wgsl
 from gpuconv.errors import InputError, UsageError
 from gpuconv.runtime.copying import copy_arrays
 from gpuconv.runtime.device.futures import Future
-from gpuconv.runtime.device.layout import Layout, dense, narrowed, scalars_for
+from gpuconv.runtime.device.layout import FLOAT32, Layout, dense, narrowed, scalars_for
 from gpuconv.runtime.webgpu.link import Copy
 
 if TYPE_CHECKING:
@@ -92,6 +92,19 @@ class Tensor:
         with self._queue:
             result = Tensor(self.device, self.shape, self.dtype, None)
             result._take(self)
+            return result
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """A copy with another shape, which may hold one -1."""
+        try:
+            new = np.broadcast_to(False, self.shape).reshape(*shape).shape
+        except (ValueError, TypeError):
+            raise InputError(f"{self} cannot be reshaped to {list(shape)}; keep its number of elements") from None
+        with self._queue:
+            result = self.copy()
+            if not self.dtype.names:  # rows that were padded may now end elsewhere
+                place([(result, result._layout and dense(self.shape, result._layout.scalar or FLOAT32))])
+            result.shape, result._host = new, None if result._host is None else result._host.reshape(new)
             return result
 
     def free(self) -> None:

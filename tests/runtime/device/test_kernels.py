@@ -39,6 +39,12 @@ def test_a_tensor_changes_its_layout_on_the_device(device, random):
     assert np.array_equal(end.numpy(), -2 * points[..., [2, 0, 1]])
 
 
+def test_reshaping_keeps_the_elements_of_a_padded_tensor(device, random):
+    points, out = normal(random, 4, 3), device.zeros((4, 3))
+    device.kernel(each("out[i] = a[i];", "vec3f", "vec3f"))(a=points, out=out, threads=4)
+    assert np.array_equal(out.reshape(2, -1).numpy(), points.reshape(2, 6))
+
+
 def test_what_is_only_read_may_be_given_by_value_and_vectors_take_any_shape(device):
     out = device.zeros((2, 8), bool)
     kernel = device.kernel(each("out[i] = vec4<u32>(a[i] > vec4(2));", "vec4i", "vec4u"))
@@ -88,6 +94,8 @@ MISUSES = {
     "tensor of int32.*declare its elements as i32": lambda d, k: k(a=d.zeros(4, np.int32), out=d.zeros(4), threads=4),
     "one tensor": lambda d, k: k(a=(same := d.zeros(4)), out=same, threads=4),
     "must be a tensor": lambda d, k: k(a=d.zeros(4), out=np.zeros(4), threads=4),
+    "go by the names": lambda d, k: k(d.zeros(4), d.zeros(4), threads=4),
+    "cannot be reshaped": lambda d, k: d.zeros(4).reshape(3, -1),
     "needs out": lambda d, k: k(a=d.zeros(4), threads=4),
     "no binding called 'b'": lambda d, k: k(b=d.zeros(4), out=d.zeros(4), threads=4),
     "counts invocations": lambda d, k: k(a=d.zeros(4), out=d.zeros(4), threads=(1, 2, 3, 4)),

@@ -117,6 +117,7 @@ def test_tensors_that_do_not_fit_are_refused(device, random):
     ):
         session.run(given | {"x": device.tensor(given["x"])})
     session = gpuconv.Session(convert(), device=device)
+    assert [(t.name, t.shape) for t in (session.inputs[0], session.outputs[1])] == [("x", ["N", 24]), ("best", ["N"])]
     for x, message in (device.zeros((2, 24), np.int32), "tensor of int32"), (device.zeros((2, 3)), "has shape"):
         with pytest.raises(gpuconv.InputError, match=message):
             session.run(given | {"x": x})
