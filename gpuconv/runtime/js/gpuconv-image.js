@@ -7,7 +7,7 @@ let context = null;
 export function pixels(picture, most) {
   const width = picture.videoWidth ?? picture.displayWidth ?? picture.naturalWidth ?? picture.width;
   const height = picture.videoHeight ?? picture.displayHeight ?? picture.naturalHeight ?? picture.height;
-  if (!(width > 0 && height > 0)) throw new Error("gpuconv: the picture is empty, or has not loaded yet");
+  if (!(width > 0 && height > 0)) throw new Error("gpuconv: the input is no picture, or is empty, or has not loaded yet");
   if (picture.data) return { data: new Uint32Array(picture.data.slice().buffer), shape: [height, width] };
 
   const [rows, columns] = [Math.min(height, most), Math.min(width, most)];
