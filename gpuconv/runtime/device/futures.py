@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_PATIENCE_SECONDS = 0.001
 
 
 class Future(concurrent.futures.Future[T]):
@@ -46,16 +47,22 @@ class Stream:
     def finish(self, last: Future[Any] | None = None) -> None:
         """Do the jobs up to that of a future, or all."""
         while last is None or not last.done():
-            with self._turn:
-                if last is not None and all(future is not last for future, _ in tuple(self._jobs)):
-                    return
-                if not self._jobs:
+            if last is None:
+                self._turn.acquire()
+            elif not self._turn.acquire(blocking=False):
+                # The thread that has the turn may keep it for later jobs, long after this future is done.
+                concurrent.futures.wait([last], _PATIENCE_SECONDS)
+                continue
+            try:
+                if not any(last in (None, future) for future, _ in tuple(self._jobs)):
                     return
                 (future, job), result, error = self._jobs.popleft(), None, None
                 try:
                     result = job()
                 except BaseException as caught:
                     error = caught
+            finally:
+                self._turn.release()
             # Callbacks run here, where they may use the device or wait for other futures.
             if error is None:
                 future.set_result(result)

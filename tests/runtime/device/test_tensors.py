@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import gpuconv
+from gpuconv.runtime.device.futures import Stream
 from tests.graphs import normal
 from tests.runtime.device.shaders import SCALE, each, times
 
@@ -133,3 +134,14 @@ def test_threads_share_a_device(device):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(work, range(6)))
     assert (shared.numpy() == 180).all()
+
+
+def test_a_result_does_not_wait_for_the_jobs_after_it():
+    stream, started, first_may_end, second_may_end = Stream("test"), *(threading.Event() for _ in range(3))
+    first = stream.add(gpuconv.Future(stream.finish), lambda: (started.set(), first_may_end.wait(60))[1])
+    second = stream.add(gpuconv.Future(stream.finish), lambda: second_may_end.wait(60))
+    started.wait(60)
+    threading.Timer(0.05, first_may_end.set).start()
+    assert first.result() and not second.done()
+    second_may_end.set()
+    assert second.result()
