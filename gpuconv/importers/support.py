@@ -15,9 +15,9 @@ def supported(format: str) -> dict[str, list[str]]:
 
         return {format: sorted(OPERATORS)}
     if format == "tfjs-graph":
-        from gpuconv.importers.tfjs.graph import flow
+        from gpuconv.importers.tfjs.graph.flow import SUPPORTED
 
-        return {format: sorted({*flow.OPERATORS, *flow._OWN})}
+        return {format: sorted(SUPPORTED)}
     from gpuconv.importers.tfjs.layers import LAYERS, MODELS
 
     return {format: sorted({*LAYERS, *MODELS, "InputLayer"} - {"WithMask"})}

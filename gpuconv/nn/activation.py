@@ -10,6 +10,10 @@ def relu(x: T) -> T:
     return ops.maximum(x, 0)
 
 
+def relu6(x: T) -> T:
+    return ops.clamp(x, 0, 6)
+
+
 def leaky_relu(x: T, slope: Any) -> T:
     return _below_zero(x, x * slope)
 

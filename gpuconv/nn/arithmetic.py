@@ -31,3 +31,8 @@ def power(base: Value, exponent: Value) -> Value:
         return rough * ops.power(base, ops.where(whole, exponent, 0).cast(base.dtype))
     wide = base if base.dtype == exponent.dtype else widen(base)
     return ops.power(wide, exponent.cast(wide.dtype)).cast(base.dtype)
+
+
+def plus(x: Value, other: Value | None) -> Value:
+    """With a bias or a residual, if there is one."""
+    return x if other is None else x + other

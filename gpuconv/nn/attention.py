@@ -8,7 +8,7 @@ from gpuconv.ir.expr import Expr, choose, index_value, less
 from gpuconv.ir.index import Index
 from gpuconv.ir.shape import describe
 from gpuconv.nn.linear import matmul
-from gpuconv.nn.movement import move_axis, reshape
+from gpuconv.nn.movement import concat, move_axis, reshape
 
 
 def split_heads(x: Value, heads: int) -> Value:
@@ -28,6 +28,19 @@ def scores(q: Value, k: Value, scale: float | None = None) -> Value:
     return products * (
         q.builder.map((), lambda: ops.rsqrt(index_value(q.shape[-1], q.dtype))) if scale is None else scale
     )
+
+
+def capped(scores: Value, cap: float) -> Value:
+    """Squeezed smoothly to within the cap, unless that is 0."""
+    return ops.tanh(scores / cap) * cap if cap else scores
+
+
+def with_past(k: Value, v: Value, past_key: Value | None, past_value: Value | None) -> tuple[Value, Value]:
+    if past_key is None and past_value is None:
+        return k, v
+    if past_key is None or past_value is None:
+        raise ModelError("past_key and past_value must be given together")
+    return concat([past_key, k], 2), concat([past_value, v], 2)
 
 
 def mix(weights: Value, v: Value) -> Value:

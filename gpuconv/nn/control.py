@@ -61,17 +61,24 @@ def branch(condition: Value, then: Branch, otherwise: Branch) -> list[Value]:
     return merged
 
 
-def _trace_side(builder: Builder, side: Branch) -> tuple[list[Statement], Sequence[Value] | ModelError]:
-    """Real models have branches that are invalid at the given shapes. Taking one of those fails the run."""
+def trace(builder: Builder, side: Branch) -> tuple[list[Statement], Sequence[Value] | ModelError]:
+    """The statements of one side of a branch, and its results or why it is invalid."""
     with builder.nested() as block:
         try:
             return block, side()
         except UnsupportedError:
             raise
         except ModelError as error:
-            message = f"{builder.source}: the branch that was taken is invalid at these shapes: {error}"
-            builder.notices.append(f"one branch of {builder.source!r} is invalid at these shapes, and fails if taken")
-            return [Guard(1, message)], error
+            return block, error
+
+
+def _trace_side(builder: Builder, side: Branch) -> tuple[list[Statement], Sequence[Value] | ModelError]:
+    """Real models have branches that are invalid at the given shapes. Taking one of those fails the run."""
+    block, results = trace(builder, side)
+    if isinstance(results, ModelError):
+        block = [Guard(1, f"{builder.source}: the branch that was taken is invalid at these shapes: {results}")]
+        builder.notices.append(f"one branch of {builder.source!r} is invalid at these shapes, and fails if taken")
+    return block, results
 
 
 def loop(

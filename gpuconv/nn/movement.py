@@ -169,6 +169,11 @@ def squeeze(x: Value, axes: Sequence[int]) -> Value:
     )
 
 
+def unit_axes(x: Value) -> list[int]:
+    """Those of extent 1. Comparing a symbolic size refuses one that is 1 only in some runs."""
+    return [axis for axis, size in enumerate(x.shape) if size <= 1 and size >= 1]
+
+
 def slice_axis(x: Value, axis: int, start: Index, stop: Index, step: int = 1) -> Value:
     """Negative bounds count from the end, and bounds are clamped to the axis."""
     axis = axis_index(axis, x.rank)

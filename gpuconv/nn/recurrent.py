@@ -17,7 +17,6 @@ State = Sequence[Value]  # each is [batch, hidden], and the first is the cell's 
 Cell = Callable[[Value, State], State]  # takes one step's input, already multiplied by its weights and biased
 Step = Callable[[Index, State], tuple[State, State]]  # takes the time, and gives the next state and the outputs
 
-MAX_STEPS = 2048  # the most that an importer unrolls, where it cannot make a loop
 _MAX_UNROLLED = 128
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuconv.wgsl.types import SCALARS
 
-_SUFFIXES = {"i": "i32", "u": "u32", "f": "f32", "h": "f16", "li": "i64", "lu": "u64", "lf": "f64"}
+SUFFIXES = {"i": "i32", "u": "u32", "f": "f32", "h": "f16", "li": "i64", "lu": "u64", "lf": "f64"}
 
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -42,7 +42,7 @@ def number(text: str) -> np.ndarray:
     hexadecimal = text[:2] in ("0x", "0X")
     suffix = re.search(r"l[iuf]$|[iu]$" if hexadecimal and "p" not in text.lower() else r"l[iuf]$|[iufh]$", text)
     digits = text[: suffix.start()] if suffix else text
-    dtype = SCALARS[_SUFFIXES[suffix[0]]] if suffix else None
+    dtype = SCALARS[SUFFIXES[suffix[0]]] if suffix else None
     if re.search(r"[.pP]" if hexadecimal else r"[.eE]", digits):
         return np.array(float.fromhex(digits) if hexadecimal else float(digits), dtype)
     return np.array(int(digits, 16 if hexadecimal else 10), dtype or np.int64)

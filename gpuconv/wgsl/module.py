@@ -16,7 +16,6 @@ MAX_DEPTH = 24  # WGSL promises 15
 MAX_BYTES = 1 << 32
 MAX_CONSTANT_ELEMENTS = 1 << 16
 _SHAPED = re.compile(r"(?:vec|mat([234])x)([234])([fhiu]?)")
-_SUFFIXES = {"f": "f32", "h": "f16", "i": "i32", "u": "u32"}
 
 
 class Module:
@@ -72,7 +71,7 @@ class Module:
                 raise fault(term.line, "an array's elements need a fixed size")
             return Array(element, self.integer(parts[1], "an array's length", 1) if parts[1:] else None)
         if (shaped := _SHAPED.fullmatch(name)) and len(parts) == (not shaped[3]):
-            column = Vector(self._scalar(parts[0]) if parts else Scalar(_SUFFIXES[shaped[3]]), int(shaped[2]))
+            column = Vector(self._scalar(parts[0]) if parts else Scalar(constants.SUFFIXES[shaped[3]]), int(shaped[2]))
             return Matrix(column, int(shaped[1])) if shaped[1] else column
         if name == "bool":
             raise fault(term.line, "a buffer cannot hold bool; use u32")
@@ -155,7 +154,7 @@ class Module:
         if term.parts:
             return self._dtype(term.parts[0])
         if shaped := _SHAPED.fullmatch(term.text):
-            return SCALARS.get(_SUFFIXES.get(shaped[3], ""))
+            return SCALARS.get(constants.SUFFIXES.get(shaped[3], ""))
         return np.dtype(bool) if term.text == "bool" else SCALARS.get(term.text)
 
     def _call(self, callee: Term, arguments: list[Any]) -> Any:

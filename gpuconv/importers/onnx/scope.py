@@ -13,6 +13,7 @@ import onnx
 
 from gpuconv import plugins
 from gpuconv.errors import Error, ModelError, UnsupportedError
+from gpuconv.importers.calling import MALFORMED
 from gpuconv.importers.onnx import operators, table  # noqa: F401  (importing `operators` fills the table)
 from gpuconv.importers.onnx.functions import function_schema, standard_function
 from gpuconv.importers.onnx.order import needed_nodes
@@ -146,8 +147,7 @@ class Scope:
                 raise UnsupportedError(f"its output {missing[0]!r} cannot be computed")
         except Error as error:
             raise type(error)(str(error) if self.caller else f"{label}: {error}") from None
-        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
-            # Attributes and ranks that the specification forbids surface as these.
+        except MALFORMED as error:
             raise ModelError(f"{label} is malformed: {error}") from error
         finally:
             builder.source, builder.aliases = outer

@@ -20,10 +20,11 @@ from gpuconv.ir.expr import Const, Expr, Negative, Op, as_index
 from gpuconv.ir.index import Index
 from gpuconv.ir.shape import describe
 from gpuconv.nn import control
-from gpuconv.nn.recurrent import MAX_STEPS
 
 Function = Callable[[Sequence[Any]], list[Any]]  # calling it builds its results
 Side = Callable[[], Sequence[Any]]
+
+_MAX_UNROLLED = 2048
 
 
 def branch(condition: Value, then: Side, otherwise: Side) -> list[Any]:
@@ -31,7 +32,7 @@ def branch(condition: Value, then: Side, otherwise: Side) -> list[Any]:
         return list(then() if taken else otherwise())
     builder = condition.builder
     # Both sides are traced first: an empty list on one takes its shape from the other.
-    sides = [_trace(builder, side) for side in (then, otherwise)]
+    sides = [control.trace(builder, side) for side in (then, otherwise)]
     valid = [results for _, results in sides if not isinstance(results, ModelError)]
     if len(set(map(len, valid))) > 1:
         raise ModelError("its branches give different numbers of results")
@@ -49,20 +50,10 @@ def branch(condition: Value, then: Side, otherwise: Side) -> list[Any]:
     return [_like(pair[0], merged[n]) if n in merged else pair[0] for n, pair in enumerate(pairs)]
 
 
-def _trace(builder: Builder, side: Side) -> tuple[list[Statement], Sequence[Any] | ModelError]:
-    with builder.nested() as block:
-        try:
-            return block, side()
-        except UnsupportedError:
-            raise
-        except ModelError as error:
-            return block, error
-
-
 def loop(builder: Builder, condition: Function, body: Function, first: Sequence[Any]) -> list[Any]:
     """Unroll the loop as far as conversion can follow it, and leave the rest to the run."""
     state, stated = list(first), len(builder.frame.statements)
-    for _ in range(MAX_STEPS + 1):
+    for _ in range(_MAX_UNROLLED + 1):
         going = decided(condition(state)[0])
         if going is None:
             break

@@ -3,7 +3,8 @@
 import math
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.tensorflow.arguments import element, integer, scalar, size
+from gpuconv.importers.arguments import integer, scalar, size
+from gpuconv.importers.tensorflow.arguments import element
 from gpuconv.importers.tensorflow.table import op
 from gpuconv.ir import index as ix
 from gpuconv.ir.builder import Value

@@ -1,6 +1,7 @@
 """Non-maximum suppression."""
 
-from gpuconv.importers.tensorflow.arguments import data_size, element, scalar
+from gpuconv.importers.arguments import scalar, size_from_data
+from gpuconv.importers.tensorflow.arguments import element
 from gpuconv.importers.tensorflow.movement import subscript
 from gpuconv.importers.tensorflow.table import op
 from gpuconv.ir import ops
@@ -41,7 +42,7 @@ def padded_suppression(boxes: Value, scores: Value, most: Value, *thresholds: Va
     """As `suppression`, but padded with zeros. With a fixed limit, nothing is read from the device."""
     if not isinstance(slots := Sizes(most, _MOST).known[0], int):
         positions, best, count = suppression(boxes, scores, most, *thresholds)
-        widths = [(0, data_size(most, _MOST) - best.shape[0])]
+        widths = [(0, size_from_data(most, _MOST) - best.shape[0])]
         return pad(positions, widths), pad(best, widths), count
     running, rescore = _rules(scores, *thresholds)
     positions, best = (squeeze(x, [0]) for x in nms.suppress(boxes, running, slots, rescore))

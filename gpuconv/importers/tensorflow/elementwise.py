@@ -14,10 +14,6 @@ from gpuconv.nn import activation, arithmetic
 from gpuconv.nn.movement import reshape
 
 
-def relu6(x: Value) -> Value:
-    return ops.clamp(x, 0, 6)
-
-
 def floor_div(a: Value, b: Value) -> Value:
     return ops.floor(a / b) if is_float(a.dtype) else (a - arithmetic.floor_mod(a, b)) / b
 
@@ -52,7 +48,7 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "Neg": operator.neg,
     "Reciprocal": lambda x: 1 / x,
     "Relu": activation.relu,
-    "Relu6": relu6,
+    "Relu6": activation.relu6,
     "Round": lambda x: ops.round_even(x) if is_float(x.dtype) else x,
     "Rsqrt": ops.rsqrt,
     "Selu": activation.selu,

@@ -1,7 +1,7 @@
 """Operators whose indices come from data: gathers, scatters and sorting."""
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.tensorflow.arguments import data_size, integer, scalar, size
+from gpuconv.importers.arguments import integer, scalar, size, size_from_data
 from gpuconv.importers.tensorflow.table import op
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
@@ -70,7 +70,7 @@ def sparse_to_dense(
 def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = -1) -> Value:
     axis, on, off = axis_index(axis, indices.rank + 1), scalar(on), scalar(off)
     return indices.builder.map(
-        (*indices.shape[:axis], data_size(depth, "the depth"), *indices.shape[axis:]),
+        (*indices.shape[:axis], size_from_data(depth, "the depth"), *indices.shape[axis:]),
         lambda *i: ops.where(ops.equal(indices[*i[:axis], *i[axis + 1 :]].cast(INT32), i[axis]), on[()], off[()]),
     )
 
@@ -83,7 +83,7 @@ def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int =
 @op("TopKV2")
 def top_k(x: Value, k: Value, *, sorted: bool = True, index_type: DType = INT32) -> tuple[Value, Value]:
     """Without `sorted` any order will do, so the result is always sorted."""
-    values, positions = sort.top_k(x, data_size(k, "k", x.shape[-1]))
+    values, positions = sort.top_k(x, size_from_data(k, "k", x.shape[-1]))
     return values, positions.cast(index_type)
 
 

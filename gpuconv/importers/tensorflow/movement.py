@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from gpuconv.errors import ModelError
+from gpuconv.importers.arguments import integer, integers, option, scalar
 from gpuconv.importers.bounds import check_node_count
-from gpuconv.importers.tensorflow.arguments import integer, integers, option, pairs, scalar
+from gpuconv.importers.tensorflow.arguments import pairs
 from gpuconv.importers.tensorflow.table import op
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
@@ -34,8 +35,7 @@ def expand_dims(x: Value, axis: Value) -> Value:
 
 @op("Squeeze", moves=True)
 def squeeze(x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
-    # Comparing a symbolic size refuses one that is 1 only in some runs.
-    return movement.squeeze(x, squeeze_dims or [axis for axis, n in enumerate(x.shape) if n <= 1 and n >= 1])
+    return movement.squeeze(x, squeeze_dims or movement.unit_axes(x))
 
 
 @op("BroadcastTo", moves=True)

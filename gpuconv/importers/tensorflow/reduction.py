@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gpuconv.errors import UnsupportedError
-from gpuconv.importers.tensorflow.arguments import integer, integers
+from gpuconv.importers.arguments import integer, integers
 from gpuconv.importers.tensorflow.table import op
 from gpuconv.importers.tensorflow.windows import along_channels
 from gpuconv.ir import ops

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from gpuconv.errors import ModelError, UnsupportedError
-from gpuconv.importers.tensorflow.arguments import option
+from gpuconv.importers.arguments import option
 from gpuconv.importers.tensorflow.table import op
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops

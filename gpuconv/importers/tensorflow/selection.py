@@ -1,7 +1,7 @@
 """Operators that keep as many elements as the data decides. A boolean mask is a Where and a gather."""
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.tensorflow.arguments import integers
+from gpuconv.importers.arguments import integers
 from gpuconv.importers.tensorflow.table import op
 from gpuconv.ir.builder import Value
 from gpuconv.ir.dtypes import INT32, DType

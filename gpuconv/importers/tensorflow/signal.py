@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuconv.importers.tensorflow.arguments import integers
+from gpuconv.importers.arguments import integers
 from gpuconv.importers.tensorflow.movement import pack, subscript
 from gpuconv.importers.tensorflow.table import Complex, op
 from gpuconv.ir import ops

@@ -1,16 +1,12 @@
-"""Tables of operators, and how a node's inputs and attributes reach its function.
+"""Tables of operators. Each is one function, called as `importers.calling` describes."""
 
-An operator is one function. Positional parameters are the node's inputs (None where omitted) and
-keyword-only parameters are its attributes. One more keyword, `node`, gives access to the importer's context.
-"""
-
-import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from gpuconv.errors import Error, ModelError, UnsupportedError
+from gpuconv.importers.calling import MALFORMED, call
 from gpuconv.ir.builder import Builder, Value
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,21 +32,7 @@ class Operator:
             return list(map(Complex, *parts))
         if not self.structured and not all(x is None or isinstance(x, Value) for x in inputs):
             raise UnsupportedError("it takes only real tensors, not complex ones or lists")
-        signature = inspect.signature(self.function)
-        parameters = signature.parameters
-        for name in attributes:
-            if name == "node" or name not in parameters or parameters[name].kind != inspect.Parameter.KEYWORD_ONLY:
-                raise UnsupportedError(f"the attribute {name!r} is not supported")
-        keywords = {**attributes, "node": context} if "node" in parameters else attributes
-        try:
-            bound = signature.bind(*inputs, **keywords)
-        except TypeError as error:
-            raise ModelError(f"wrong inputs or attributes: {error}") from None
-        for name, value in bound.arguments.items():
-            if value is None and name not in keywords and parameters[name].default is inspect.Parameter.empty:
-                raise ModelError(f"the input {name!r} is missing")
-        result = self.function(*inputs, **keywords)
-        return list(result) if isinstance(result, list | tuple) else [result]
+        return call(self.function, context, inputs, attributes, gaps=True)
 
 
 class Table(dict[str, Operator]):
@@ -74,8 +56,7 @@ def building(builder: Builder, operator: str, name: str, aliases: Sequence[str] 
         yield
     except Error as error:
         raise type(error)(f"{operator} node {name!r}: {error}") from None
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
-        # Attributes and ranks that the format forbids surface as these.
+    except MALFORMED as error:
         raise ModelError(f"{operator} node {name!r} is malformed: {error}") from error
     finally:
         builder.source, builder.aliases = outer

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from gpuconv.errors import ModelError, UnsupportedError
-from gpuconv.importers.tensorflow.arguments import option
+from gpuconv.importers.arguments import Ints, option
 from gpuconv.importers.tensorflow.table import op
 from gpuconv.ir import index as ix
 from gpuconv.ir.builder import Value
@@ -12,7 +12,6 @@ from gpuconv.ir.shape import describe
 from gpuconv.nn import linear, pooling
 from gpuconv.nn.movement import move_axis, reshape
 
-Ints = Sequence[int]
 Padding = str | Sequence[tuple[int, int]]  # SAME, VALID, or the pixels before and after each axis
 Pool = Callable[[Value, Sequence[pooling.Window]], Value]
 

@@ -1,6 +1,7 @@
 """Activations."""
 
-from gpuconv.importers.onnx.operators.arguments import along, option
+from gpuconv.importers.arguments import option
+from gpuconv.importers.onnx.operators.axes import along
 from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value

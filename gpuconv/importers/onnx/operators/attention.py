@@ -4,8 +4,7 @@ import math
 from functools import reduce
 from operator import and_
 
-from gpuconv.errors import ModelError
-from gpuconv.importers.onnx.operators.arguments import option
+from gpuconv.importers.arguments import option
 from gpuconv.importers.onnx.table import op
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
@@ -13,7 +12,7 @@ from gpuconv.ir.dtypes import BOOL
 from gpuconv.nn import attention as nn
 from gpuconv.nn import reduction
 from gpuconv.nn.arithmetic import widen
-from gpuconv.nn.movement import concat, gather, pad, reshape, unsqueeze
+from gpuconv.nn.movement import gather, pad, reshape, unsqueeze
 
 
 @op("Attention")
@@ -39,12 +38,9 @@ def attention(
     flat = q.rank == 3
     if flat:
         q, k, v = nn.split_heads(q, q_num_heads), nn.split_heads(k, kv_num_heads), nn.split_heads(v, kv_num_heads)
-    if (past_key is None) != (past_value is None):
-        raise ModelError("past_key and past_value must be given together")
-    if past_key is not None and past_value is not None:
-        k, v = concat([past_key, k], 2), concat([past_value, v], 2)
+    k, v = nn.with_past(k, v, past_key, past_value)
     raw = nn.scores(widen(q), widen(k), scale)
-    capped = ops.tanh(raw / softcap) * softcap if softcap else raw
+    capped = nn.capped(raw, softcap)
 
     ahead = nn.distances(raw) - (0 if past_key is None else past_key.shape[2])
     allowed = []

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpuconv.errors import ModelError, UnsupportedError
-from gpuconv.importers.onnx.operators.arguments import Ints
+from gpuconv.importers.arguments import Ints
 from gpuconv.importers.onnx.table import Context, Subgraph, op
 from gpuconv.ir.builder import Value
 from gpuconv.ir.index import Index

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.onnx.operators.arguments import Ints, channels_first, channels_last, option
+from gpuconv.importers.arguments import Ints, option
+from gpuconv.importers.onnx.operators.axes import channels_first, channels_last
 from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops

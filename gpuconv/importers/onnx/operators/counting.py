@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.onnx.operators.arguments import Ints, option
+from gpuconv.importers.arguments import Ints, option
 from gpuconv.importers.onnx.table import op
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.onnx.operators.arguments import scalar
+from gpuconv.importers.arguments import scalar
 from gpuconv.importers.onnx.reader import element_type
 from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import index as ix

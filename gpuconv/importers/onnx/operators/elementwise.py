@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import reduce
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.onnx.operators.arguments import along, option, scalar
+from gpuconv.importers.arguments import option, scalar
+from gpuconv.importers.onnx.operators.axes import along
 from gpuconv.importers.onnx.reader import element_type
 from gpuconv.importers.onnx.table import op
 from gpuconv.ir import ops

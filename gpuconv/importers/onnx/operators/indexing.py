@@ -1,7 +1,7 @@
 """Operators whose indices come from data: gathers, scatters, sorting and running totals."""
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.onnx.operators.arguments import integer, option, size_from_data
+from gpuconv.importers.arguments import integer, option, size_from_data
 from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value

@@ -1,7 +1,7 @@
 """Losses."""
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.onnx.operators.arguments import option
+from gpuconv.importers.arguments import option
 from gpuconv.importers.onnx.table import op
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value

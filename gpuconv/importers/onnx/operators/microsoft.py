@@ -1,24 +1,22 @@
-"""The fused and quantised operators that onnxruntime's optimisers write, taken apart again."""
+"""The fused operators that onnxruntime's optimisers write, taken apart again."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.onnx.operators import convolution, linear, normalization, quantization
-from gpuconv.importers.onnx.operators.arguments import option
+from gpuconv.importers.arguments import option
+from gpuconv.importers.onnx.operators import convolution, linear, normalization
 from gpuconv.importers.onnx.table import op
-from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import FLOAT32, INT32, is_float
+from gpuconv.ir.dtypes import INT32
 from gpuconv.ir.expr import index_value
 from gpuconv.nn import activation as activations
 from gpuconv.nn import reduction
-from gpuconv.nn.arithmetic import widen
+from gpuconv.nn.arithmetic import plus, widen
 from gpuconv.nn.linear import matmul
-from gpuconv.nn.movement import axis_index, gather, move_axis, reshape, split, transpose
-from gpuconv.nn.quantization import dequantize, spread, unpack
+from gpuconv.nn.movement import axis_index, gather, move_axis, split
 
 contrib = partial(op, domain="com.microsoft")
 
@@ -39,8 +37,6 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
 }
 
 contrib("Gelu")(ops.gelu)
-contrib("QuantizeLinear")(quantization.quantize_linear)
-contrib("DequantizeLinear")(quantization.dequantize_linear)
 
 
 @contrib("BiasGelu")
@@ -50,7 +46,7 @@ def bias_gelu(x: Value, bias: Value) -> Value:
 
 @contrib("FastGelu")
 def fast_gelu(x: Value, bias: Value | None = None) -> Value:
-    return ops.gelu_tanh(_plus(x, bias))
+    return ops.gelu_tanh(plus(x, bias))
 
 
 @contrib("QuickGelu")
@@ -75,7 +71,7 @@ def fused_conv(
     activation_params: Sequence[float] = (),
     **attributes: Any,
 ) -> Value:
-    y = _plus(convolution.conv(x, w, bias, **attributes), residual)
+    y = plus(convolution.conv(x, w, bias, **attributes), residual)
     return _ACTIVATIONS[option("activation", activation, _ACTIVATIONS)](y, *activation_params)
 
 
@@ -133,7 +129,7 @@ def skip_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> list[Value]:
-    total = _plus(x, bias) + skip
+    total = plus(x, bias) + skip
     return [*normalization.layer_normalization(total, scale, shift, epsilon=epsilon), total]
 
 
@@ -141,7 +137,7 @@ def skip_layer_normalization(
 def skip_simplified_layer_normalization(
     x: Value, skip: Value, scale: Value, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> list[Value]:
-    total = _plus(x, bias) + skip
+    total = plus(x, bias) + skip
     y, inverse = simplified_layer_normalization(total, scale, epsilon=epsilon)
     return [y, x.builder.full(inverse.shape, 0, inverse.dtype), inverse, total]
 
@@ -171,65 +167,3 @@ def embed_layer_normalization(
     present = builder.full(words.shape, 0, INT32) if mask is None else ops.equal(mask, 1).cast(INT32)
     y = normalization.layer_normalization(total, scale, shift, epsilon=epsilon)[0]
     return [y, reduction.reduce("add", present, [1]), total]
-
-
-@contrib("MatMulNBits")
-def matmul_n_bits(
-    a: Value,
-    packed: Value,
-    scales: Value,
-    zeros: Value | None = None,
-    groups: Value | None = None,
-    bias: Value | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,  # the least accuracy that will do, and float32 is the most
-    weight_prepacked: int = 0,
-) -> Value:
-    option("weight_prepacked", weight_prepacked, [0])
-    bits, blocks = option("bits", bits, [2, 4, 8]), ix.ceil_div(K, block_size)
-    if 0 in packed.shape:  # an omitted projection
-        return _plus(a.builder.full((*a.shape[:-1], N), 0, a.dtype), bias)
-    codes = unpack(reshape(packed, (N, blocks * block_size * bits // 8)), bits, K)
-
-    def by_block(x: Value) -> Value:
-        x = reshape(x, (N, blocks))
-        return spread(x, codes, 1, block_size) if groups is None else gather(x, groups, 1)
-
-    if zeros is None:
-        steps = codes - (1 << (bits - 1))
-    elif is_float(zeros.dtype):
-        steps = codes.cast(FLOAT32) - by_block(zeros).cast(FLOAT32)
-    else:
-        steps = codes - by_block(unpack(reshape(zeros, (N, -1)), bits, blocks))
-    weights = steps.cast(a.dtype) * by_block(scales)
-    return _plus(matmul(a, transpose(weights, [1, 0])), bias)
-
-
-@contrib("MatMulIntegerToFloat")
-def matmul_integer_to_float(
-    a: Value,
-    b: Value,
-    a_scale: Value,
-    b_scale: Value,
-    a_zero: Value | None = None,
-    b_zero: Value | None = None,
-    bias: Value | None = None,
-) -> Value:
-    sums = quantization.matmul_integer(a, b, a_zero, b_zero)
-    return _plus(dequantize(sums, widen(a_scale) * widen(b_scale)).cast(a_scale.dtype), bias)
-
-
-@contrib("DynamicQuantizeMatMul")
-def dynamic_quantize_matmul(
-    a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
-) -> Value:
-    codes, scale, zero = quantization.dynamic_quantize_linear(a)
-    return matmul_integer_to_float(codes, b, scale, b_scale, zero, b_zero, bias)
-
-
-def _plus(x: Value, other: Value | None) -> Value:
-    return x if other is None else x + other

@@ -1,24 +1,23 @@
-"""onnxruntime's attention operators."""
+"""onnxruntime's Attention, MultiHeadAttention and RotaryEmbedding."""
 
 import math
 from collections.abc import Sequence
 
 from gpuconv.errors import ModelError, UnsupportedError
+from gpuconv.importers.arguments import Ints, option
 from gpuconv.importers.onnx.operators import attention as standard
-from gpuconv.importers.onnx.operators.arguments import Ints, option, scalar
 from gpuconv.importers.onnx.operators.microsoft import contrib
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import INT64
-from gpuconv.ir.expr import Expr, choose, const, index_value, less, lookup
+from gpuconv.ir.expr import index_value
 from gpuconv.ir.index import Index
-from gpuconv.ir.shape import Shape, describe
+from gpuconv.ir.shape import describe
 from gpuconv.nn import attention as nn
 from gpuconv.nn.arithmetic import widen
 from gpuconv.nn.linear import matmul
-from gpuconv.nn.movement import concat, gather, pad, reshape, split, squeeze, unsqueeze
-from gpuconv.nn.reduction import reduce, softmax
+from gpuconv.nn.movement import concat, reshape, split, squeeze, unsqueeze
+from gpuconv.nn.reduction import softmax
 
 
 @contrib("Attention")
@@ -79,91 +78,8 @@ def multi_head_attention(
         # Keys and values that are already split into heads are a cache, which has its bias.
         q, k, v = (part + own if part.rank == 3 else part for part, own in zip((q, k, v), biases))
     q, k, v = (nn.split_heads(part, num_heads) if part.rank == 3 else part for part in (q, k, v))
-    if (past_key is None) != (past_value is None):
-        raise ModelError("past_key and past_value must be given together")
-    if past_key is not None and past_value is not None:
-        k, v = concat([past_key, k], 2), concat([past_value, v], 2)
+    k, v = nn.with_past(k, v, past_key, past_value)
     return [_attend(q, k, v, mask, score_bias, scale, mask_filter_value, bool(unidirectional)), k, v]
-
-
-@contrib("GroupQueryAttention")
-def group_query_attention(
-    q: Value,
-    k: Value | None = None,
-    v: Value | None = None,
-    past_key: Value | None = None,
-    past_value: Value | None = None,
-    last_positions: Value | None = None,
-    total_length: Value | None = None,
-    cos: Value | None = None,
-    sin: Value | None = None,
-    positions: Value | None = None,
-    score_bias: Value | None = None,
-    sinks: Value | None = None,
-    key_scale: Value | None = None,
-    value_scale: Value | None = None,
-    query_norm: Value | None = None,
-    key_norm: Value | None = None,
-    query_lengths: Value | None = None,
-    *,
-    num_heads: int,
-    kv_num_heads: int,
-    scale: float = 0.0,
-    softcap: float = 0.0,
-    local_window_size: int = -1,
-    do_rotary: int = 0,
-    rotary_interleaved: int = 0,
-    smooth_softmax: int = 0,
-    causal: int = 1,
-    qk_output: int = 0,
-    sliding_window_cache: int = 0,
-    k_quant_type: str = "NONE",
-    v_quant_type: str = "NONE",
-) -> list[Value]:
-    """Each row of the batch has a length of its own, so the data decides where its new keys go in the cache."""
-    option("qk_output", qk_output, [0])
-    option("sliding_window_cache", sliding_window_cache, [0])
-    if key_scale is not None or value_scale is not None or {k_quant_type, v_quant_type} != {"NONE"}:
-        raise UnsupportedError("a quantised cache is not supported; export with a float one")
-    if query_norm is not None or key_norm is not None or query_lengths is not None:
-        raise UnsupportedError("q_norm_weight, k_norm_weight and query_seqlens are not supported; export without them")
-    if last_positions is None or total_length is None:
-        raise ModelError("seqlens_k or total_sequence_length is missing")
-    if (k is None) != (v is None) or (past_key is None) != (past_value is None):
-        raise ModelError("keys and values must be given together")
-    if k is None or v is None:
-        width = q.shape[-1] // max(num_heads + 2 * kv_num_heads, 1)
-        q, k, v = split(q, 2, [width * heads for heads in (num_heads, kv_num_heads, kv_num_heads)])
-    q, k, v = nn.split_heads(q, num_heads), nn.split_heads(k, kv_num_heads), nn.split_heads(v, kv_num_heads)
-    builder, (batch, _, length, _) = q.builder, q.shape
-    builder.require_equal(k.shape[2], length, "there must be a new key for each query")
-
-    past = 0 if past_key is None else past_key.shape[2]
-    last, used = _lengths(last_positions, total_length, batch, length, past)
-    room = ix.maximum(used, past)
-    starts = ops.maximum(last + 1 - length, 0)  # only a first prompt can be padded, and it starts at 0
-    places = builder.map((batch, length), lambda b, n: starts[b] + index_value(n))
-    if do_rotary:
-        if cos is None or sin is None:
-            raise ModelError("do_rotary needs cos_cache and sin_cache")
-        positions = places if positions is None else _positions(positions, places.shape, used)
-        cos, sin = (unsqueeze(widen(gather(table, positions, 0)), [1]) for table in (cos, sin))
-        q, k = (nn.rotate(widen(x), cos, sin, bool(rotary_interleaved)).cast(x.dtype) for x in (q, k))
-    k, v = _appended(past_key, k, starts, room), _appended(past_value, v, starts, room)
-
-    scores = nn.scores(widen(q), widen(k), scale or None)
-    if softcap:
-        scores = ops.tanh(scores / softcap) * softcap
-    if score_bias is not None:
-        scores += pad(widen(score_bias), [(0, 0)] * 3 + [(0, room - score_bias.shape[-1])])
-    ends = ops.minimum(places, unsqueeze(last, [1])) if causal else unsqueeze(last, [1])
-    behind = unsqueeze(ends, [1, 3]) - nn.key_positions(scores)
-    seen = (behind >= 0) & (behind < local_window_size) if local_window_size > 0 else behind >= 0
-    scores = ops.where(seen, scores, -math.inf)
-    if sinks is None and smooth_softmax == 1:
-        sinks = builder.constant([0], scores.dtype)
-    weights = softmax(scores, [-1]) if sinks is None else _softmax_with_sinks(scores, widen(sinks))
-    return [nn.merge_heads(nn.mix(weights, widen(v))).cast(q.dtype), k, v]
 
 
 @contrib("RotaryEmbedding")
@@ -194,66 +110,6 @@ def _unpacked(x: Value, count: int) -> list[Value]:
     if x.rank != 5:
         raise ModelError(f"a tensor of shape {describe(x.shape)} does not hold packed keys and values")
     return [reshape(part, (*x.shape[:2], -1)) for part in split(x, 3, [1] * count)]
-
-
-def _lengths(last: Value, total: Value, batch: Index, new: Index, past: Index) -> tuple[Value, Index]:
-    """The checked position of each row's last token, and the total length.
-
-    Exporters take the total from the mask's shape, and a longer past is a buffer that keeps its size. A total that is
-    data cannot decide a size, so then the cache has to grow by the new tokens.
-    """
-    builder, last, total = last.builder, reshape(last, (batch,)).cast(INT64), scalar(total)
-    try:
-        (used,) = total.indices("total_sequence_length")
-    except UnsupportedError:
-        used = past + new
-        message = "total_sequence_length is not the past's length plus the query's; take it from the mask's shape"
-        grows, given = ops.equal(total[()].cast(INT64), index_value(used)), last
-        last = builder.map((batch,), lambda b: builder.check(grows, given[b], message))
-    builder.require_at_most(new, used, "the total length is less than the query's")
-    builder.require_at_most(used, past + new, "the total length is more than the past's plus the query's")
-
-    def checked(b: Index) -> Expr:
-        inside = (last[b] >= 0) & (last[b] < index_value(used))
-        return builder.check(inside, last[b], "seqlens_k must lie in 0..total_sequence_length - 1")
-
-    return builder.map((batch,), checked), used
-
-
-def _positions(given: Value, shape: Shape, total: Index) -> Value:
-    """In a first prompt, every row counts on from the first position given."""
-    batch, length = shape
-    if given.rank != 2:
-        raise ModelError(f"position_ids has the shape {describe(given.shape)}, not {describe(shape)}")
-    given.builder.require_at_most(length, given.shape[1], "position_ids is shorter than the query")
-    given.builder.require_equal(given.shape[0], batch, "position_ids needs a row for each of the batch")
-    return given.builder.map(shape, lambda b, n: choose(less(length, total), given[b, n], given[0, 0] + index_value(n)))
-
-
-def _appended(past: Value | None, new: Value, starts: Value, room: Index) -> Value:
-    """For each row of the batch: the past up to its start, then the new entries, then zeros."""
-    batch, heads, length, width = new.shape
-    if past is not None:
-        message = f"a cache of shape {describe(past.shape)} cannot take {describe(new.shape)}"
-        if past.rank != 4:
-            raise ModelError(message)
-        for axis in 0, 1, 3:
-            new.builder.require_equal(past.shape[axis], new.shape[axis], message)
-
-    def element(b: Index, h: Index, n: Index, f: Index) -> Expr:
-        zero, step = const(0, new.dtype), index_value(n) - starts[b]
-        old = zero if past is None else choose(less(n, past.shape[2]), past[b, h, n, f], zero)
-        return choose(step < 0, old, choose(step < index_value(length), new[b, h, lookup(step, length), f], zero))
-
-    return new.builder.map((batch, heads, room, width), element)
-
-
-def _softmax_with_sinks(scores: Value, sinks: Value) -> Value:
-    """Each head has one more score, which takes its share of the weight and has no value."""
-    sinks = reshape(sinks, (-1, 1, 1))
-    top = ops.maximum(reduce("max", scores, [-1], True), sinks)
-    weights = ops.exp(scores - top)
-    return weights / (reduce("add", weights, [-1], True) + ops.exp(sinks - top))
 
 
 def _attend(

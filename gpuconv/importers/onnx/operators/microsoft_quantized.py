@@ -1,16 +1,28 @@
-"""The operators that onnxruntime's quantiser writes: dequantise, compute, and quantise again."""
+"""The operators that onnxruntime's quantisers write. Most dequantise, compute, and quantise again."""
 
 from typing import Any
 
+from gpuconv.importers.arguments import option, scalar
 from gpuconv.importers.onnx.operators import convolution
-from gpuconv.importers.onnx.operators.arguments import scalar
 from gpuconv.importers.onnx.operators.microsoft import contrib
-from gpuconv.importers.onnx.operators.quantization import matmul_integer
+from gpuconv.importers.onnx.operators.quantization import (
+    dequantize_linear,
+    dynamic_quantize_linear,
+    matmul_integer,
+    quantize_linear,
+)
+from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
+from gpuconv.ir.dtypes import FLOAT32, is_float
 from gpuconv.nn import activation, reduction
-from gpuconv.nn.movement import concat, move_axis, transpose
-from gpuconv.nn.quantization import dequantize, quantize, saturate
+from gpuconv.nn.arithmetic import plus, widen
+from gpuconv.nn.linear import matmul
+from gpuconv.nn.movement import concat, gather, move_axis, reshape, transpose
+from gpuconv.nn.quantization import dequantize, quantize, saturate, spread, unpack
+
+contrib("QuantizeLinear")(quantize_linear)
+contrib("DequantizeLinear")(dequantize_linear)
 
 
 @contrib("QLinearAdd")
@@ -104,6 +116,64 @@ def qgemm(
     if scale is None or zero is None:
         return dequantize(sums, factor)
     return saturate(dequantize(sums, factor / scale), zero, zero.dtype)
+
+
+@contrib("MatMulNBits")
+def matmul_n_bits(
+    a: Value,
+    packed: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    groups: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,  # the least accuracy that will do, and float32 is the most
+    weight_prepacked: int = 0,
+) -> Value:
+    option("weight_prepacked", weight_prepacked, [0])
+    bits, blocks = option("bits", bits, [2, 4, 8]), ix.ceil_div(K, block_size)
+    if 0 in packed.shape:  # an omitted projection
+        return plus(a.builder.full((*a.shape[:-1], N), 0, a.dtype), bias)
+    codes = unpack(reshape(packed, (N, blocks * block_size * bits // 8)), bits, K)
+
+    def by_block(x: Value) -> Value:
+        x = reshape(x, (N, blocks))
+        return spread(x, codes, 1, block_size) if groups is None else gather(x, groups, 1)
+
+    if zeros is None:
+        steps = codes - (1 << (bits - 1))
+    elif is_float(zeros.dtype):
+        steps = codes.cast(FLOAT32) - by_block(zeros).cast(FLOAT32)
+    else:
+        steps = codes - by_block(unpack(reshape(zeros, (N, -1)), bits, blocks))
+    weights = steps.cast(a.dtype) * by_block(scales)
+    return plus(matmul(a, transpose(weights, [1, 0])), bias)
+
+
+@contrib("MatMulIntegerToFloat")
+def matmul_integer_to_float(
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Value | None = None,
+    b_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    sums = matmul_integer(a, b, a_zero, b_zero)
+    return plus(dequantize(sums, widen(a_scale) * widen(b_scale)).cast(a_scale.dtype), bias)
+
+
+@contrib("DynamicQuantizeMatMul")
+def dynamic_quantize_matmul(
+    a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
+) -> Value:
+    codes, scale, zero = dynamic_quantize_linear(a)
+    return matmul_integer_to_float(codes, b, scale, b_scale, zero, b_zero, bias)
 
 
 def _real(codes: Value, scale: Value, zero: Value) -> Value:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from gpuconv.errors import ModelError
+from gpuconv.importers.arguments import Ints, T, integers, option, scalar
 from gpuconv.importers.bounds import check_node_count
-from gpuconv.importers.onnx.operators.arguments import Ints, T, channels_first, channels_last, integers, option, scalar
+from gpuconv.importers.onnx.operators.axes import channels_first, channels_last
 from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
@@ -29,9 +30,7 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 
 @op("Squeeze", since=13)
 def squeeze(x: Value, axes: Value | Ints | None = None) -> Value:
-    if axes is None:
-        return movement.squeeze(x, [axis for axis, size in enumerate(x.shape) if size <= 1 and size >= 1])
-    return movement.squeeze(x, integers(axes, "the axes"))
+    return movement.squeeze(x, movement.unit_axes(x) if axes is None else integers(axes, "the axes"))
 
 
 @op("Squeeze")

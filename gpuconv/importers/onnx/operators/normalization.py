@@ -1,7 +1,8 @@
 """Normalisations. `stash_type` is the type of their statistics, which devices always compute in float32."""
 
 from gpuconv.errors import UnsupportedError
-from gpuconv.importers.onnx.operators.arguments import Ints, along, option
+from gpuconv.importers.arguments import Ints, option
+from gpuconv.importers.onnx.operators.axes import along
 from gpuconv.importers.onnx.reader import element_type
 from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import ops

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuconv.importers.onnx.operators.arguments import Ints, scalar
+from gpuconv.importers.arguments import Ints, scalar
 from gpuconv.importers.onnx.reader import element_type
 from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import ops

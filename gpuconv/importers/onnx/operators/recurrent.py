@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.onnx.operators.arguments import option
+from gpuconv.importers.arguments import option
 from gpuconv.importers.onnx.table import op
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value

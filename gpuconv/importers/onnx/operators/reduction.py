@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from gpuconv.importers.onnx.operators.arguments import Ints, integers
+from gpuconv.importers.arguments import Ints, integers
 from gpuconv.importers.onnx.operators.movement import flatten
 from gpuconv.importers.onnx.table import op
 from gpuconv.ir import ops

@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.onnx.operators.arguments import Ints, option
+from gpuconv.importers.arguments import Ints, option
 from gpuconv.importers.onnx.table import op
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops

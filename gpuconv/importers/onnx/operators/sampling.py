@@ -1,7 +1,8 @@
 """Operators that read or write images at computed places."""
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.onnx.operators.arguments import Ints, channels_first, channels_last, integers, option
+from gpuconv.importers.arguments import Ints, integers, option
+from gpuconv.importers.onnx.operators.axes import channels_first, channels_last
 from gpuconv.importers.onnx.operators.convolution import kernel_of, windows
 from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import index as ix

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.onnx.operators.arguments import option, scalar
+from gpuconv.importers.arguments import option, scalar
 from gpuconv.importers.onnx.table import op
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.onnx.operators.arguments import integer, scalar, size
+from gpuconv.importers.arguments import integer, scalar, size
 from gpuconv.importers.onnx.reader import element_type
 from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import ops

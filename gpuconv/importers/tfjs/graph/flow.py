@@ -32,7 +32,7 @@ Results: TypeAlias = "Sequence[Any] | Waiting | None"
 Task: TypeAlias = Generator[str, Results, Any]
 Way: TypeAlias = tuple[Value, bool]  # a condition, and whether it holds
 
-_OWN = frozenset(["Const", "Placeholder", "Switch", "Merge", "Enter", "Exit", "NextIteration"])
+SUPPORTED = frozenset([*OPERATORS, "Const", "Placeholder", "Switch", "Merge", "Enter", "Exit", "NextIteration"])
 
 
 class Importer:
@@ -46,7 +46,7 @@ class Importer:
         """(operator, node) for each that has no function, here or in a function that is called."""
         pending, seen = list(nodes), set()
         for node in pending:
-            if node.operator not in OPERATORS and node.operator not in _OWN and not plugins.find(node.operator):
+            if node.operator not in SUPPORTED and not plugins.find(node.operator):
                 yield node.operator, node.name
             for name in node.attributes.values():
                 if isinstance(name, FunctionName) and name not in seen:

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from gpuconv.importers.tensorflow.arguments import data_size, element, integer
+from gpuconv.importers.arguments import integer, size_from_data
+from gpuconv.importers.tensorflow.arguments import element
 from gpuconv.importers.tensorflow.tensor_list import TensorList
 from gpuconv.importers.tfjs.graph.operators import OPERATORS, Dims
 from gpuconv.ir import index as ix
@@ -57,7 +58,7 @@ def empty(element_shape: Value, most: Value, *, element_dtype: DType) -> TensorL
 
 @op("TensorListReserve")
 def reserve(element_shape: Value, length: Value, *, element_dtype: DType) -> TensorList:
-    return _blank(element_shape, element_dtype, data_size(length, _LENGTH))
+    return _blank(element_shape, element_dtype, size_from_data(length, _LENGTH))
 
 
 @op("TensorListFromTensor")
@@ -69,7 +70,7 @@ def from_tensor(x: Value, element_shape: Value, *, element_dtype: DType) -> Tens
 def scatter(
     x: Value, indices: Value, element_shape: Value, length: Value | None = None, *, element_dtype: DType
 ) -> TensorList:
-    least = 0 if length is None else data_size(ops.maximum(length, 0), _LENGTH)
+    least = 0 if length is None else size_from_data(ops.maximum(length, 0), _LENGTH)
     return _blank(element_shape, element_dtype, least).scatter(indices, x)
 
 
@@ -103,7 +104,7 @@ def pop(items: TensorList, element_shape: Value, *, element_dtype: DType) -> tup
 
 @op("TensorListResize")
 def resize(items: TensorList, length: Value) -> TensorList:
-    return items.resized(data_size(length, _LENGTH))
+    return items.resized(size_from_data(length, _LENGTH))
 
 
 @op("TensorListGather")
@@ -140,7 +141,7 @@ def array(
     clear_after_read: bool = True,  # only frees memory
     tensor_array_name: str = "",
 ) -> tuple[TensorList, TensorList]:
-    items = TensorList(length.builder, dtype, data_size(length, _LENGTH), _complete(element_shape), dynamic_size)
+    items = TensorList(length.builder, dtype, size_from_data(length, _LENGTH), _complete(element_shape), dynamic_size)
     return items, items
 
 

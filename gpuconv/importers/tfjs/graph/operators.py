@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpuconv.errors import ModelError
+from gpuconv.importers.arguments import Ints, option
 from gpuconv.importers.tensorflow import TENSORFLOW, control, linear, windows
-from gpuconv.importers.tensorflow.arguments import option
 from gpuconv.importers.tensorflow.control import Function
 from gpuconv.importers.tensorflow.elementwise import floor_div
 from gpuconv.importers.tensorflow.table import Table
-from gpuconv.importers.tensorflow.windows import Ints
 from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.dtypes import DType, is_float
 from gpuconv.ir.shape import describe

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from gpuconv.errors import ModelError, UnsupportedError, UsageError, choices
+from gpuconv.importers.arguments import option
 from gpuconv.importers.bounds import check_nesting
 from gpuconv.importers.interface import Declared, bind_inputs
-from gpuconv.importers.tensorflow.arguments import option
 from gpuconv.importers.tfjs.layers import basic, recurrent, spatial  # noqa: F401  (importing them fills the table)
 from gpuconv.importers.tfjs.layers.keras3 import as_keras2
 from gpuconv.importers.tfjs.layers.network import MODELS, Network, Port, read_network

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from gpuconv.errors import ModelError, UnsupportedError
-from gpuconv.importers.tensorflow.arguments import option
+from gpuconv.importers.arguments import option
 from gpuconv.importers.tfjs.layers.table import Context, Writer, activation_called, layer
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops

@@ -1,11 +1,11 @@
-"""Recurrent layers, unrolled, and the wrappers that go with them."""
+"""Recurrent layers, and the wrappers that go with them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from gpuconv.errors import UnsupportedError
-from gpuconv.importers.tensorflow.arguments import option
+from gpuconv.importers.arguments import option
 from gpuconv.importers.tensorflow.movement import subscript
 from gpuconv.importers.tfjs.layers.table import Context, Writer, activation_called, layer
 from gpuconv.ir import ops

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpuconv.errors import UnsupportedError
+from gpuconv.importers.arguments import option
 from gpuconv.importers.tensorflow import windows
-from gpuconv.importers.tensorflow.arguments import option
 from gpuconv.importers.tensorflow.resize import resized
 from gpuconv.importers.tfjs.layers.table import Context, Writer, layer
 from gpuconv.ir.builder import Value

@@ -14,8 +14,7 @@ from itertools import chain
 from typing import Any
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.tensorflow.arguments import option
-from gpuconv.importers.tensorflow.elementwise import relu6
+from gpuconv.importers.arguments import option
 from gpuconv.importers.tensorflow.table import Table, building
 from gpuconv.importers.tfjs.layers.network import MODELS, Call, Network, Port, read_network
 from gpuconv.importers.tfjs.weights import Weights
@@ -53,7 +52,7 @@ _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "log_softmax": lambda x: reduction.log_softmax(x, [-1]),
     "mish": activation.mish,
     "relu": activation.relu,
-    "relu6": relu6,
+    "relu6": activation.relu6,
     "selu": activation.selu,
     "sigmoid": ops.sigmoid,
     "silu": activation.swish,

@@ -4,8 +4,8 @@ import struct
 from collections.abc import Callable, Sequence
 
 from gpuconv.errors import ModelError
+from gpuconv.importers.arguments import option
 from gpuconv.importers.tensorflow import reduction, windows
-from gpuconv.importers.tensorflow.arguments import option
 from gpuconv.importers.tflite.operators.table import Context, activate, op
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops

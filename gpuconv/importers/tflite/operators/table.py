@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from gpuconv.importers.arguments import option
 from gpuconv.importers.tensorflow import TENSORFLOW
-from gpuconv.importers.tensorflow.arguments import option
 from gpuconv.importers.tensorflow.table import Table
 from gpuconv.importers.tflite.reader import Tensor
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
+from gpuconv.nn import activation
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,8 @@ op = OPERATORS.op
 
 _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "NONE": lambda x: x,
-    "RELU": lambda x: ops.maximum(x, 0),
-    "RELU6": lambda x: ops.clamp(x, 0, 6),
+    "RELU": activation.relu,
+    "RELU6": activation.relu6,
     "RELU_N1_TO_1": lambda x: ops.clamp(x, -1, 1),
     "TANH": ops.tanh,
 }
