@@ -1,5 +1,8 @@
 """Every failure that a user can cause."""
 
+import shlex
+import subprocess
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -52,3 +55,8 @@ def choices(name: str, known: Iterable[str], most: int = 8) -> str:
     if len(known) > most and (close := get_close_matches(name, known, n=3, cutoff=0.4)):
         return f"the nearest are {', '.join(map(repr, close))}"
     return f"choose from {', '.join(map(repr, known[:most]))}{', ...' if len(known) > most else ''}"
+
+
+def as_typed(*words: str) -> str:
+    """Words of a command, quoted for this system's shell."""
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)

@@ -1,17 +1,25 @@
 """What Windows and macOS do differently, as far as it can be staged anywhere."""
 
 import ast
+import itertools
 import os
+import socket
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import onnx
 import pytest
 
 import gpuconv
+from gpuconv.batch.config import Config
+from gpuconv.bundle.disk import write_whole
 from gpuconv.cli.chain import typed_words
+from gpuconv.cli.config import config_keys
+from gpuconv.errors import as_typed
 from gpuconv.runtime.browser.chromium import find_program
+from gpuconv.runtime.browser.server import Server
 from tests.graphs import parse
 
 ROOT = Path(gpuconv.__file__).parent
@@ -67,3 +75,66 @@ def test_a_browser_is_found_off_the_path(platform, place, tmp_path, monkeypatch)
     monkeypatch.setattr("shutil.which", lambda name: None)
     monkeypatch.setattr(sys, "platform", platform)
     assert find_program() == str(tmp_path / place)
+
+
+def test_a_port_in_use_is_not_shared_on_windows_and_no_name_is_looked_up(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    monkeypatch.delattr(socket, "getfqdn")
+    with Server({}) as server:
+        assert not server.socket.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR)
+        assert server.url == f"http://127.0.0.1:{server.socket.getsockname()[1]}/"
+
+
+@pytest.mark.parametrize(("refusals", "left"), [(3, b"new"), (1000, b"old")])
+def test_a_file_that_a_scanner_holds_is_waited_for(refusals, left, tmp_path, monkeypatch):
+    (tmp_path / "report").write_bytes(b"old")
+    tries, replace = itertools.count(), Path.replace
+
+    def held(source, target):
+        if next(tries) < refusals:
+            raise PermissionError
+        replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", held)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    monkeypatch.setattr(sys, "platform", "win32")
+    with pytest.raises(PermissionError) if left == b"old" else nullcontext():
+        write_whole(tmp_path / "report", b"new")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [left]
+
+
+def test_an_old_file_that_cannot_go_does_not_fail_a_save(tmp_path, monkeypatch):
+    old, new = (gpuconv.convert(parse(f"(float[2] x) => (float[2] y) {{ y = {op}(x) }}")) for op in ("Relu", "Tanh"))
+    old.save(tmp_path)
+    unlink = Path.unlink
+
+    def held(path, **options):
+        if path.name in old.files():
+            raise PermissionError
+        unlink(path, **options)
+
+    monkeypatch.setattr(Path, "unlink", held)
+    new.save(tmp_path)
+    assert gpuconv.load(tmp_path).manifest == new.manifest
+
+
+@pytest.mark.parametrize(
+    ("platform", "text"), [("linux", r"'out\a.npz' 'my model'"), ("win32", r'out\a.npz "my model"')]
+)
+def test_a_suggested_command_is_quoted_for_the_shell(platform, text, monkeypatch):
+    monkeypatch.setattr(sys, "platform", platform)
+    assert as_typed(r"out\a.npz", "my model") == text
+
+
+def test_models_on_another_drive_go_by_their_whole_paths(tmp_path, monkeypatch):
+    def across_drives(*_):
+        raise ValueError("path is on mount 'D:', start on mount 'C:'")
+
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "m.onnx").touch()
+    (tmp_path / "ci.yaml").write_text("models: '*/m.onnx'")
+    with monkeypatch.context() as patch:
+        patch.setattr(os.path, "relpath", across_drives)
+        jobs = Config(tmp_path / "ci.yaml", config_keys()).jobs()
+    assert [job.name for job in jobs] == [(tmp_path / folder / "m.onnx").as_posix() for folder in "ab"]

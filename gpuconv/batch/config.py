@@ -161,7 +161,7 @@ class Config:
             raise document.error(entries["path"][1], f"no file matches {given['path']!r}, from {document.folder}")
         stems = Counter(map(_stem, paths))
         for path in paths:
-            stem = _stem(path) if stems[_stem(path)] == 1 else Path(os.path.relpath(path, document.folder)).as_posix()
+            stem = _stem(path) if stems[_stem(path)] == 1 else _relative(path, document.folder)
             yield Model(f"{name}/{stem}" if name else stem, path, settings, node)
 
     def jobs(self) -> list[Job]:
@@ -220,3 +220,10 @@ def with_name(settings: Settings, name: str) -> Settings:
 
 def _stem(path: Path) -> str:
     return path.parent.name if path.name == "model.json" else path.stem
+
+
+def _relative(path: Path, folder: Path) -> str:
+    try:
+        return Path(os.path.relpath(path, folder)).as_posix()
+    except ValueError:  # on another drive
+        return path.as_posix()

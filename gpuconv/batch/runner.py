@@ -15,7 +15,7 @@ from gpuconv.batch.gates import GATES, is_failure, judge
 from gpuconv.batch.keys import Keys
 from gpuconv.batch.processes import Processes, StageError
 from gpuconv.bundle import Bundle, load
-from gpuconv.bundle.store import write_whole
+from gpuconv.bundle.disk import write_whole
 from gpuconv.errors import Error
 from gpuconv.target import TARGETS
 
@@ -119,7 +119,8 @@ class _Run:
         self.folder.mkdir(parents=True)
         options = self._options("convert")
         dump = [f"--dump={job.settings['dump']}"] if "dump" in job.settings else []
-        is_repeatable = not dump and job.settings.get("limits") != "adapter"
+        # A plugin may read any file, so no hash could tell when its result changes.
+        is_repeatable = not dump and not job.settings.get("plugins") and job.settings.get("limits") != "adapter"
         place = cache.place(job.model, options) if cache and is_repeatable else None
         self.record["cached"] = bool(place and Cache.holds(place))
         if not self.record["cached"]:

@@ -1,18 +1,15 @@
 """Reads and writes a bundle's folder."""
 
-import errno
 import hashlib
 import os
 import re
-import sys
-import tempfile
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from gpuconv.bundle import codec
+from gpuconv.bundle.disk import PARTIAL, Bytes, locked, replace, write_partial, write_whole
 from gpuconv.bundle.manifest import Blob, Kernel, Manifest, Plan
 from gpuconv.bundle.validate import InvalidError, check_files, check_manifest
 from gpuconv.errors import BundleError, choices
@@ -21,9 +18,6 @@ MANIFEST = "manifest.json"
 _JS_RUNTIME = Path(__file__).parent.parent / "runtime" / "js"
 _BLOB_NAME = re.compile(r"[a-z]+-[0-9a-f]{16}\.[a-z]+")
 _JOURNAL = ".gpuconv-saving"  # lists the files that a save may leave unused, until it has tidied up
-_PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
-
-Bytes = bytes | bytearray
 
 
 class Bundle:
@@ -59,7 +53,7 @@ class Bundle:
         created = not os.path.exists(folder)
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            with _locked(folder):
+            with locked(folder):
                 _tidy(folder)
                 try:
                     _switch(folder, self.files())
@@ -81,8 +75,8 @@ def _switch(folder: Path, files: Mapping[str, Bytes]) -> None:
     """Write everything before renaming anything, so that a full disk cannot mix two versions of the scripts."""
     doubtful = _files_of(folder) | {name for name in files if not os.path.lexists(folder / name)}
     write_whole(folder / _JOURNAL, "\n".join(sorted(doubtful)).encode())
-    for name, partial in {name: _write_partial(folder / name, data) for name, data in files.items()}.items():
-        partial.replace(folder / name)
+    for name, partial in {name: write_partial(folder / name, data) for name, data in files.items()}.items():
+        replace(partial, folder / name)
 
 
 def _tidy(folder: Path) -> None:
@@ -95,12 +89,13 @@ def _tidy(folder: Path) -> None:
         return name in scripts or bool(_BLOB_NAME.fullmatch(name))
 
     for name in os.listdir(folder):
-        if match := _PARTIAL.fullmatch(name):
+        if match := PARTIAL.fullmatch(name):
             is_left = is_ours(match[1]) or match[1] in (MANIFEST, _JOURNAL)
         else:
             is_left = is_ours(name) and name in listed and name not in used
         if is_left:
-            (folder / name).unlink(missing_ok=True)
+            with suppress(PermissionError):  # on Windows, while it is being served; the bundle is whole without this
+                (folder / name).unlink(missing_ok=True)
     journal.unlink(missing_ok=True)
 
 
@@ -121,7 +116,7 @@ def load(folder: str | os.PathLike[str]) -> Bundle:
         raise BundleError(
             f"{folder} is not a bundle: it has no {MANIFEST}; make one with `gpuconv convert MODEL -o DIR`"
         )
-    with _locked(folder, shared=True), ThreadPoolExecutor(os.cpu_count()) as pool:  # hashing frees Python's lock
+    with locked(folder, shared=True), ThreadPoolExecutor(os.cpu_count()) as pool:  # hashing frees Python's lock
         manifest = codec.decode(_read(folder / MANIFEST), str(folder / MANIFEST))
         try:
             check_manifest(manifest)
@@ -151,28 +146,6 @@ def _read(path: Path) -> bytes:
         raise BundleError(f"cannot read {path}: {error.strerror}; copy the bundle or convert the model again") from None
 
 
-def write_whole(path: Path, data: Bytes) -> None:
-    """Leave either the old file or the new one, never a part."""
-    partial = _write_partial(path, data)
-    try:
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _write_partial(path: Path, data: Bytes) -> Path:
-    partial = path.with_name(f".{path.name[:48]}.{uuid.uuid4().hex[:8]}.partial")  # a name has at most 255 bytes
-    try:
-        with partial.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-    except BaseException:
-        partial.unlink(missing_ok=True)
-        raise
-    return partial
-
-
 def _files_of(folder: Path) -> set[str]:
     """The files of the bundle that is there now. Someone else's manifest is not ours to replace."""
     if not (folder / MANIFEST).exists():
@@ -183,29 +156,3 @@ def _files_of(folder: Path) -> set[str]:
             f"{folder / MANIFEST} exists and is not gpuconv's; choose another folder, or remove that file"
         )
     return set(re.findall(rf'"file":\s*"({_BLOB_NAME.pattern})"', text))
-
-
-@contextmanager
-def _locked(folder: Path, *, shared: bool = False) -> Iterator[None]:
-    """Make those who use one folder take turns, so that no save removes files that another process needs."""
-    with ExitStack() as stack:
-        with suppress(OSError):  # some network file systems have no locks
-            if sys.platform == "win32":  # a folder cannot be opened there, so a file elsewhere stands for it
-                import msvcrt
-
-                key = hashlib.sha256(os.fsencode(os.path.normcase(folder.resolve()))).hexdigest()[:32]
-                file = stack.enter_context(Path(tempfile.gettempdir(), f"gpuconv-{key}.lock").open("ab"))
-                while True:
-                    try:
-                        msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
-                        break
-                    except OSError as error:
-                        if error.errno != errno.EDEADLOCK:  # which only means that ten seconds have passed
-                            raise
-                stack.callback(msvcrt.locking, file.fileno(), msvcrt.LK_UNLCK, 1)
-            else:
-                import fcntl
-
-                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-                fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
-        yield

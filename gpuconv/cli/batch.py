@@ -150,8 +150,8 @@ def _publish(report: Mapping[str, Any], folder: Path) -> None:
 
 @contextmanager
 def _stopping_politely() -> Iterator[None]:
-    """CI cancels with SIGTERM, and a closed terminal sends SIGHUP. Either would leave the jobs running."""
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    """CI cancels with SIGTERM or SIGBREAK, and a closed terminal sends SIGHUP. Each would leave the jobs running."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGBREAK", "SIGHUP") if hasattr(signal, name)]
     numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
     for number in numbers:
         signal.signal(number, signal.default_int_handler)

@@ -50,7 +50,7 @@ def progress_bar() -> Iterator[Progress]:
 
 
 def write_file(path: Path, data: bytes) -> None:
-    from gpuconv.bundle.store import write_whole
+    from gpuconv.bundle.disk import write_whole
 
     try:
         if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced

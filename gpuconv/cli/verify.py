@@ -1,6 +1,5 @@
 """`gpuconv verify`."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import click
 from gpuconv.cli.job import Job
 from gpuconv.cli.options import PATH, adapter_option, convert_options, input_options, json_option, pixels_option
 from gpuconv.cli.output import deliver, progress_bar, write_file
-from gpuconv.errors import InputError, UsageError
+from gpuconv.errors import InputError, UsageError, as_typed
 
 _EVIDENCE = ("model.onnx", "inputs.npz", "expected.npz", "keep-fp32.txt")
 _PART_KEEPS = ("limits", "limit", "favor", "precision", "weights", "adapter", "tolerance")
@@ -139,14 +138,14 @@ def _leave(evidence: dict[str, bytes], folder: Path, model: Path, report: dict[s
     for name, data in evidence.items():
         write_file(folder / name, data)
     if report["keep_fp32"]:
-        report["keep_fp32"]["option"] = shlex.join(["--keep-fp32", str(folder / "keep-fp32.txt")])
+        report["keep_fp32"]["option"] = as_typed("--keep-fp32", str(folder / "keep-fp32.txt"))
     if part := report["reproduction"]:
         if "model.onnx" in evidence:
             words = [str(folder / "model.onnx"), *_flags(keep=_PART_KEEPS)]
         else:
             words = [str(model), *_flags(drop=_PART_DROPS), *(f"--output={name}" for name in part["outputs"])]
         words.append(f"--target={report['target']}")
-        part["command"] = shlex.join(["gpuconv", "verify", *words, "--inputs", str(folder / "inputs.npz")])
+        part["command"] = as_typed("gpuconv", "verify", *words, "--inputs", str(folder / "inputs.npz"))
 
 
 def _flags(keep: tuple[str, ...] = (), drop: tuple[str, ...] = ()) -> list[str]:
@@ -154,8 +153,9 @@ def _flags(keep: tuple[str, ...] = (), drop: tuple[str, ...] = ()) -> list[str]:
     context = click.get_current_context()
     words = []
     for option in context.command.params:
-        value = context.params.get(option.name or "")
-        if value and isinstance(option, click.Option) and (option.name in keep if keep else option.name not in drop):
+        value: Any = context.params.get(option.name or "")
+        is_given = bool(value) or isinstance(value, float)  # a tolerance may be 0
+        if is_given and isinstance(option, click.Option) and (option.name in keep if keep else option.name not in drop):
             values = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
             words += [f"{option.opts[-1]}={each}" for each in (values if option.multiple else [values])]
     return words

@@ -1,6 +1,5 @@
 """Settles the inputs of a model, in any format, from what the file declares and what the user gave."""
 
-import shlex
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuconv.errors import InputError, ModelError, UsageError, choices
+from gpuconv.errors import InputError, ModelError, UsageError, as_typed, choices
 from gpuconv.importers.bounds import check_shape
 from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.dtypes import DType, is_float
@@ -124,9 +123,9 @@ def _require_bounds(inputs: Sequence[tuple[str, Dims | None]], interface: Interf
         free = [dim for dim in shape or () if not isinstance(dim, int) and dim not in interface.dims]
         if shape is None or None in free:
             sizes = "SIZExSIZE" if shape is None else ",".join("SIZE" if dim in free else str(dim) for dim in shape)
-            flags[f"--shape {shlex.quote(f'{name}={sizes}')}"] = None
+            flags[f"--shape {as_typed(f'{name}={sizes}')}"] = None
         else:
-            flags.update(dict.fromkeys(f"--dim {shlex.quote(f'{dim}=MIN..MAX')}" for dim in free))
+            flags.update(dict.fromkeys(f"--dim {as_typed(f'{dim}=MIN..MAX')}" for dim in free))
         if shape is None or free:
             loose.append(f"{name!r} {'(no shape)' if shape is None else _spell(shape)}")
     if loose:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuconv.caps import MAX_DEPTH
-from gpuconv.errors import ModelError, UnsupportedError
+from gpuconv.errors import ModelError, UnsupportedError, as_typed
 from gpuconv.ir import index as ix
 from gpuconv.ir.control import Guard, Read, Statement
 from gpuconv.ir.dtypes import INT32, is_integer
@@ -144,7 +143,7 @@ class Recorder:
         self._bounded.update(dict.fromkeys(names))
         given = [self.interface.bounds[name] for name in names if name in self.interface.bounds]
         most = min([*given, *([] if provable is None else [provable])], default=max(DEFAULT_BOUND, at_least))
-        flag = f"--bound {shlex.quote(names[0] + '=N')}"
+        flag = f"--bound {as_typed(names[0] + '=N')}"
         if not given:
             reason = "the most it can be" if provable is not None else "and a run that needs more fails"
             self.notices.append(

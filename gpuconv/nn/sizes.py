@@ -1,9 +1,8 @@
 """Operators whose sizes come in a tensor that may be data. What conversion knows stays known, and is not read."""
 
-import shlex
 from collections.abc import Sequence
 
-from gpuconv.errors import ModelError, UnsupportedError
+from gpuconv.errors import ModelError, UnsupportedError, as_typed
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Builder, Value
@@ -44,7 +43,7 @@ class Sizes:
             and not chosen
             and planned > max(_MAX_PLANNED, 4 * max_elements(source.shape if source else ()))
         ):
-            flag = f"--bound {shlex.quote((builder.source or 'size') + '=N')}"
+            flag = f"--bound {as_typed((builder.source or 'size') + '=N')}"
             raise UnsupportedError(
                 f"its result could have {planned:,} elements, so give {flag}; "
                 f"without that, {self.what} must be known at conversion{self.given.how_to_fix()}"

@@ -99,6 +99,19 @@ def test_a_crash_is_reported_with_its_signal(tmp_path, monkeypatch):
         Processes().run(["--version"], tmp_path / "log", 60, tmp_path)
 
 
+def test_what_a_plugin_reads_is_never_stale(tmp_path):
+    save_model(tmp_path / "m.onnx", "(float[4] x) => (float[4] y) { y = Relu(x) }")
+    Path("plugin.py").write_text(
+        "import gpuconv\ngpuconv.operator('Relu')(lambda x: x * float(open('gain.txt').read()))"
+    )
+    kernels = []
+    for gain in "2", "3":
+        Path("gain.txt").write_text(gain)
+        batch("{path: m.onnx, plugins: plugin.py, verify: false, profile: false}")
+        kernels.append(gpuconv.load("out/jobs/m/bundle").blobs)
+    assert kernels[0] != kernels[1]
+
+
 def test_the_cache_notices_every_change(tmp_path):
     cache, model, names = Cache(tmp_path / "cache"), tmp_path / "m.onnx", tmp_path / "names.txt"
     onnx.save(onnx.load(save_network(model)), model, save_as_external_data=True, location="w.bin", size_threshold=0)

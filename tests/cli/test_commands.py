@@ -13,6 +13,7 @@ import pytest
 import gpuconv
 from examples.make_model import make_model
 from gpuconv.cli import main
+from gpuconv.cli.verify import _flags, verify
 from gpuconv.runtime.adapters import find_adapter
 from gpuconv.target import read_limits
 from tests.graphs import error, normal, parse, reference
@@ -178,3 +179,8 @@ def test_with_no_driver_the_cpu_runs_it_and_webgpu_says_how_to_get_one(cli):
 def test_help_imports_nothing_heavy():
     code = "import sys, gpuconv.cli; gpuconv.cli.main(['--help']); print({'onnx', 'wgpu', 'numpy'} & set(sys.modules))"
     assert in_a_process("-c", code).stdout.endswith("set()\n")
+
+
+def test_a_reproduction_keeps_a_tolerance_of_zero():
+    with verify.make_context("verify", ["m.onnx", "--tolerance", "0"]):
+        assert _flags(keep=("tolerance", "favor")) == ["--tolerance=0.0"]

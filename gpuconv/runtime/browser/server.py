@@ -1,6 +1,8 @@
 """Serves a set of files from memory, so that no request can ever reach the disk."""
 
 import socket
+import socketserver
+import sys
 from collections.abc import Mapping
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from gpuconv.bundle import Bundle
-from gpuconv.bundle.store import Bytes
+from gpuconv.bundle.disk import Bytes
 from gpuconv.errors import UsageError
 
 _TYPES = {
@@ -37,6 +39,7 @@ class Server(ThreadingHTTPServer):
     ) -> None:
         self.files, self.isolated = files, isolated
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self.allow_reuse_address = sys.platform != "win32"  # there it would share a port that is in use
         try:
             super().__init__((host, port), _Handler)
         except OSError as error:
@@ -44,6 +47,11 @@ class Server(ThreadingHTTPServer):
                 f"cannot listen on {host}, port {port}: {error.strerror}; choose another --port or --host"
             ) from None
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server_port}/"
+
+    def server_bind(self) -> None:
+        """Without looking up the host's name, which can take seconds on macOS."""
+        socketserver.TCPServer.server_bind(self)
+        self.server_port = self.server_address[1]
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A visitor who leaves in the middle of a download is no fault."""
