@@ -9,6 +9,7 @@ from typing import Any
 from gpuconv.bundle import Bundle
 from gpuconv.compiler import Compilation
 from gpuconv.errors import UsageError, choices
+from gpuconv.importers.companions import release_files
 from gpuconv.options import Destination, Interface
 from gpuconv.schedule.tuning import read_tuning
 from gpuconv.target import PROFILES, TARGETS, Limits, read_limits
@@ -62,7 +63,10 @@ def convert(
     compilation = Compilation(Path(dump) if dump else None)
     compilation.read(model, interface)
     compilation.lay_out(destinations)
-    return compilation.emit()
+    bundle = compilation.emit()
+    del compilation
+    release_files()
+    return bundle
 
 
 def choose_destinations(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpuconv.caps import MAX_YAML_BYTES
 from gpuconv.errors import UsageError, choices
+from gpuconv.text import decode
 
 TARGETS = ("webgpu", "webgl", "wasm")
 
@@ -46,9 +47,9 @@ def read_limits(path: Path) -> Limits:
 
     try:
         with path.open("rb") as file:
-            if len(text := file.read(MAX_YAML_BYTES + 1)) > MAX_YAML_BYTES:
+            if len(data := file.read(MAX_YAML_BYTES + 1)) > MAX_YAML_BYTES:
                 raise UsageError(f"{path} is larger than a file of limits may be, {MAX_YAML_BYTES:,} bytes")
-        root = yaml.compose(text.replace(b"\t", b" ") if b"\0" not in text else text, yaml.SafeLoader)
+        root = yaml.compose(decode(data).replace("\t", " "), yaml.SafeLoader)
     except OSError as error:
         raise UsageError(
             f"cannot read the limits in {path}: {error.strerror}; give {', '.join(PROFILES)}, adapter or a YAML file"

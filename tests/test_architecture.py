@@ -10,6 +10,7 @@ ORDER = [
     *(
         "errors",
         "caps",
+        "text",
         "target",
         "progress",
         "options",

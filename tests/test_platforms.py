@@ -18,9 +18,10 @@ from gpuconv.bundle.disk import write_whole
 from gpuconv.cli.chain import typed_words
 from gpuconv.cli.config import config_keys
 from gpuconv.errors import as_typed
+from gpuconv.importers import companions
 from gpuconv.runtime.browser.chromium import find_program
 from gpuconv.runtime.browser.server import Server
-from tests.graphs import parse
+from tests.graphs import normal, parse
 
 ROOT = Path(gpuconv.__file__).parent
 
@@ -138,3 +139,12 @@ def test_models_on_another_drive_go_by_their_whole_paths(tmp_path, monkeypatch):
         patch.setattr(os.path, "relpath", across_drives)
         jobs = Config(tmp_path / "ci.yaml", config_keys()).jobs()
     assert [job.name for job in jobs] == [(tmp_path / folder / "m.onnx").as_posix() for folder in "ab"]
+
+
+def test_weights_are_not_left_mapped_on_windows(tmp_path, monkeypatch, random):
+    model = parse("(float[1, 512] x) => (float[1, 512] y) { y = MatMul(x, w) }", w=normal(random, 512, 512))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="held.bin")
+    gpuconv.convert(tmp_path / "m.onnx")  # what this imports must see the real system
+    monkeypatch.setattr(sys, "platform", "win32")
+    gpuconv.convert(tmp_path / "m.onnx")
+    assert not [key for key in companions._maps if key[0].endswith("held.bin")]

@@ -4,7 +4,6 @@ Scalars stay text until their key says what they are. YAML's own guesses would r
 called `on` as true, and the shape 0x3 as a number.
 """
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from gpuconv.caps import MAX_DEPTH, MAX_YAML_BYTES, MAX_YAML_EXPANDED
 from gpuconv.errors import Error, UsageError
+from gpuconv.text import decode
 
 _MERGE, _NULL = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:null"
 _ESCAPE = re.compile(r'["\\/ \r\n\0]|x[89A-Fa-f][\dA-Fa-f]|u[\dA-Fa-f]{4}|U00[\dA-Fa-f]{6}')
@@ -49,11 +49,7 @@ class Document:
             raise ConfigError(f"cannot read {path}: {error.strerror}; check the path") from None
         if len(data) > MAX_YAML_BYTES:
             raise ConfigError(f"{path} is larger than a config may be, {MAX_YAML_BYTES:,} bytes; check the path")
-        try:
-            text = data.decode(json.detect_encoding(data))  # YAML marks its encodings as JSON does
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", "replace")
-        text = text.replace("\xa0", " ").rstrip("\x1a")  # from a web page, and from an old Windows tool
+        text = decode(data)
         try:
             documents = [node for node in yaml.compose_all(text, _Loader) if not is_null(node)]
         except yaml.MarkedYAMLError as error:

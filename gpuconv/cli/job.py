@@ -14,6 +14,7 @@ import click
 from gpuconv.cli.output import progress_bar
 from gpuconv.errors import UsageError
 from gpuconv.options import Interface
+from gpuconv.text import decode
 
 if TYPE_CHECKING:
     import numpy as np
@@ -208,9 +209,11 @@ def _names(item: str) -> list[str]:
     """A node's name, or a file with one on each line."""
     if not os.path.isfile(item):
         return [item]
-    data = Path(item).read_bytes()
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    return [line.strip() for line in text.splitlines() if line.strip()]
+    try:
+        lines = decode(Path(item).read_bytes()).splitlines()
+    except OSError as error:
+        raise UsageError(f"cannot read {item}: {error.strerror}; check the path") from None
+    return [line.strip() for line in lines if line.strip()]
 
 
 def constant(name: str, text: str, flag: str = "--fix") -> Any:

@@ -1,7 +1,9 @@
 """Which other files a model may name, and how large files are read without a copy."""
 
+import gc
 import mmap
 import os
+import sys
 from pathlib import Path, PureWindowsPath
 from weakref import WeakValueDictionary
 
@@ -58,3 +60,9 @@ def read_bytes(path: Path, offset: int = 0, count: int | None = None) -> np.ndar
             return np.frombuffer(file.read(stop - start), np.uint8)
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None
+
+
+def release_files() -> None:
+    """Windows cannot replace a file that is mapped, and a dropped graph holds its weights until it is collected."""
+    while sys.platform == "win32" and _maps and gc.collect():
+        pass

@@ -34,6 +34,8 @@ def fault(line: int, message: str) -> UsageError:
 
 
 def tokenize(source: str) -> list[Token]:
+    if "\0" in source:  # even in a comment, it would end the text that the device's compiler sees
+        raise fault(source.count("\n", 0, source.index("\0")) + 1, "remove the null character")
     tokens, at, line = [], 0, 1
     while at < len(source):
         match = _TOKEN.match(source, at)
