@@ -191,14 +191,13 @@ def test_wgpu_still_drops_a_nested_align_and_the_remedy_works(device, attribute,
     assert np.flatnonzero(run(device, source, [np.zeros(32, np.uint8)])[0]).tolist() == [offset]
 
 
-@pytest.mark.parametrize(("space", "read"), [("uniform", 2), ("storage", 3)])
-def test_wgpu_still_misreads_a_nested_two_row_matrix_and_the_remedy_works(device, space, read):
-    """WGSL says 3 for both."""
-    source = f"""
-        struct Inner {{ m: mat2x2f }}
-        struct Outer {{ inner: Inner }}
-        @group(0) @binding(0) var<{space}> x: Outer;
+def test_a_nested_two_row_matrix_is_read_rightly_from_storage(device):
+    """That is the remedy for a uniform, which wgpu misreads on some drivers, and which loses the device on others."""
+    source = """
+        struct Inner { m: mat2x2f }
+        struct Outer { inner: Inner }
+        @group(0) @binding(0) var<storage> x: Outer;
         @group(0) @binding(1) var<storage, read_write> y: f32;
-        @compute @workgroup_size(1) fn main() {{ y = x.inner.m[1][1]; }}
+        @compute @workgroup_size(1) fn main() { y = x.inner.m[1][1]; }
     """
-    assert run(device, source, [np.arange(4, dtype="f4"), np.zeros(1, "f4")])[1].view("f4").tolist() == [read]
+    assert run(device, source, [np.arange(4, dtype="f4"), np.zeros(1, "f4")])[1].view("f4").tolist() == [3]

@@ -1,6 +1,6 @@
 """Commands and mapped memory, through wgpu's public API. `native.py` does the same, faster."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -38,6 +38,7 @@ class Commands:
     uploads: list[Copy]
     dispatches: list[Dispatch]
     downloads: list[Copy]
+    key: Hashable = None  # equal for equal commands of one model
 
 
 class Mapped:

@@ -6,7 +6,8 @@ Everything here has a public counterpart, and importing this module fails if the
 import itertools
 import re
 import time
-from collections.abc import Sequence
+import weakref
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ if wgpu.version_info[:2] != (0, 33):
     raise ImportError(f"the C API of wgpu {wgpu.__version__} is not the one that this module was written for")
 
 NULL = ffi.NULL
+_KEPT_AHEAD, _OFTEN = 16, 1000
 _SPIN_SECONDS = 0.003  # waking from a blocking wait is slow, so short runs poll instead
 
 
@@ -69,6 +71,7 @@ def _note_status(status: int, _message: Any, key: Any, _unused: Any) -> None:
 
 
 _statuses: dict[int, int] = {}  # of the mappings that have ended, by their keys
+_NO_BINDINGS = ffi.new("WGPUBindGroupLayoutDescriptor *")
 _keys = itertools.count(1)
 _on_mapped = ffi.callback("WGPUBufferMapCallback", _note_status)
 
@@ -104,7 +107,9 @@ class Mapped(link.Mapped):
             self._mapping = None
         if self._bytes is None:
             try:  # on a lost device this raises, where asking for the memory would abort the process
-                lib.wgpuCommandBufferRelease(_encode(self._device, []))
+                lib.wgpuBindGroupLayoutRelease(
+                    libf.wgpuDeviceCreateBindGroupLayout(self._device._internal, _NO_BINDINGS)
+                )
             except wgpu.GPUError:
                 raise DeviceError(LOST) from None
             get_range = lib.wgpuBufferGetConstMappedRange if self.reads else lib.wgpuBufferGetMappedRange
@@ -127,11 +132,16 @@ def submit(device: Any, batch: Sequence[Commands]) -> None:
 
 
 class Link(link.Link):
-    """Fills and reads mapped memory in place, and encodes the next run while the device works on this one."""
+    """Fills and reads mapped memory in place, and encodes the next run while the device works on this one.
+
+    wgpu never frees a command buffer that was not submitted. So only commands that have come before are encoded
+    ahead, only for a few sets of sizes, and each is kept until those sizes come again.
+    """
 
     def __init__(self, device: Any, uploads: Sequence[Any], downloads: Sequence[Any]) -> None:
         self.device, self.uploads, self.downloads = device, list(uploads), list(downloads)
-        self._ahead: tuple[Commands, Any] | None = None
+        self._ahead: dict[Hashable, Any] = {}
+        self._uses: weakref.WeakKeyDictionary[Commands, int] = weakref.WeakKeyDictionary()
         self._downloads_mapped = False
         self._pending = 0
         self._statuses: list[int] = []
@@ -150,10 +160,7 @@ class Link(link.Link):
 
     def execute(self, commands: Commands) -> None:
         self._wait()
-        if not self._ahead or self._ahead[0] is not commands:
-            self._encode_ahead(commands)
-        assert self._ahead
-        (_, encoded), self._ahead = self._ahead, None
+        encoded = self._ahead.pop(commands.key, None) or _encode(self.device, [commands])
         for buffer in [*self.uploads, *(self.downloads if self._downloads_mapped else [])]:
             libf.wgpuBufferUnmap(buffer._internal)  # raises on a lost device, where a submit would abort the process
         libf.wgpuQueueSubmit(self.device.queue._internal, 1, [encoded])
@@ -176,15 +183,19 @@ class Link(link.Link):
         self._statuses.clear()
         self._pending = 0
 
-    def _encode_ahead(self, commands: Commands | None) -> None:
-        if self._ahead:
-            (_, stale), self._ahead = self._ahead, None
-            lib.wgpuCommandBufferRelease(stale)
-        if commands:
-            self._ahead = commands, _encode(self.device, [commands])
+    def _encode_ahead(self, commands: Commands) -> None:
+        uses = self._uses[commands] = self._uses.get(commands, 0) + 1
+        if commands.key is None or uses == 1:
+            return
+        if uses == _OFTEN and len(self._ahead) == _KEPT_AHEAD:  # these deserve a place more than the oldest do
+            lib.wgpuCommandBufferRelease(self._ahead.pop(next(iter(self._ahead))))
+        if len(self._ahead) < _KEPT_AHEAD:
+            self._ahead[commands.key] = _encode(self.device, [commands])
 
     def close(self) -> None:
-        self._encode_ahead(None)
+        for encoded in self._ahead.values():
+            lib.wgpuCommandBufferRelease(encoded)
+        self._ahead.clear()
         lib.wgpuDevicePoll(self.device._internal, True, NULL)
         super().close()
 

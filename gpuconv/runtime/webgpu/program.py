@@ -122,7 +122,8 @@ class WebGpuProgram(Program):
             for step, (x, y, *z) in zip(sized.steps, sized.grids)
         ]
         downloads = [Copy(buffers[pool], at, link.downloads[self._staging[pool]], at, size) for pool, at, size in down]
-        return dataclasses.replace(sized, commands=Commands(uploads, dispatches, downloads))
+        key = sized.steps, *sized.sizes.values(), tuple(up), tuple(down)
+        return dataclasses.replace(sized, commands=Commands(uploads, dispatches, downloads, key))
 
     def _ranges(self, tensors: list[list[Box]]) -> list[tuple[int, int, int]]:
         """(pool, offset, size) of the parts in use, with near neighbours joined."""

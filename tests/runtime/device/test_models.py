@@ -161,3 +161,17 @@ def test_ten_thousand_mixed_operations_leave_memory_flat(device, random):
     (before, objects, resident), (after, more_objects, more_resident) = operate(3000), operate(10_000)
     assert after.peak_bytes < 2 * before.peak_bytes and after.bytes_pooled < 5 * after.peak_bytes
     assert more_objects - objects < 5000 and more_resident - resident < 30 << 20
+
+
+def test_runs_at_ever_other_sizes_leave_the_drivers_memory_flat(device, random):
+    model = parse("(float[N] x) => (float[N] y) { y = Neg(x) }")
+    with gpuconv.Session(gpuconv.convert(model, dims={"N": (1, 100)}), device=device) as session:
+
+        def run(count):
+            for size in random.integers(1, 101, count):
+                x = normal(random, size)
+                assert np.array_equal(session.run({"x": x})["y"], -x)
+            return resident_bytes()
+
+        before = run(500)
+        assert run(1500) - before < 20 << 20
