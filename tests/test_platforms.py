@@ -19,6 +19,7 @@ from gpuconv.cli.chain import typed_words
 from gpuconv.cli.config import config_keys
 from gpuconv.errors import as_typed
 from gpuconv.importers import companions
+from gpuconv.profile import measure
 from gpuconv.runtime.browser.chromium import find_program
 from gpuconv.runtime.browser.server import Server
 from tests.graphs import normal, parse
@@ -148,3 +149,15 @@ def test_weights_are_not_left_mapped_on_windows(tmp_path, monkeypatch, random):
     monkeypatch.setattr(sys, "platform", "win32")
     gpuconv.convert(tmp_path / "m.onnx")
     assert not [key for key in companions._maps if key[0].endswith("held.bin")]
+
+
+def test_a_coarse_processor_clock_says_nothing_of_short_passes(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert measure._cores_used([1 / 64, 1 / 64, 0], [0.005] * 3) == 0
+    assert measure._cores_used([2.0] * 3, [1.0] * 3) == 2
+
+
+def test_macs_are_told_apart_by_their_chips(monkeypatch):
+    monkeypatch.setattr(subprocess, "check_output", lambda *_, **__: "Apple M3 Pro\n")
+    monkeypatch.setattr(sys, "platform", "darwin")
+    assert measure._processor() == "Apple M3 Pro"

@@ -220,7 +220,7 @@ def constant(name: str, text: str, flag: str = "--fix") -> Any:
     if text.endswith((".npy", ".npz")):
         from gpuconv.profile.samples import read_inputs
 
-        return read_inputs(None, {name: Path(text)})[name]
+        return read_inputs(None, {name: text})[name]
     for attempt in text, text.lower(), f"[{text}]":
         try:
             return json.loads(attempt)

@@ -81,7 +81,7 @@ def profile(
 
         refuse({"html": html, "trace": trace}, "applies to a model")
         refuse({"adapter": adapters[1:]}, "is given once for a .wgsl file")
-        with open_call(settings, read_inputs(archive, {n: Path(f) for n, f in files.items()}), job.adapter) as call:
+        with open_call(settings, read_inputs(archive, files), job.adapter) as call:
             report = profile_call(call, runs, seconds or 1.0)
         deliver(report, json_path, lambda _, out: out.print(terminal.facts(terminal.profile_facts(report))))
         return
@@ -91,7 +91,7 @@ def profile(
     places = choose_places(targets, adapters or job.adapters[:1])  # fails before converting
     if job.laid_out or job.bundle or (source and is_bundle(source)):
         options["targets"] = ()  # they pick among the plans that exist
-    inputs = read_inputs(archive, {name: Path(file) for name, file in files.items()}, pixels)
+    inputs = read_inputs(archive, files, pixels)
     bundle, sizes = job.open_at_sizes(source, options, inputs)
     inputs = job.still_inputs(inputs)
     with progress_bar() as progress:

@@ -56,7 +56,7 @@ def run(
     from gpuconv.runtime.session import Session
     from gpuconv.runtime.state import State
 
-    inputs = read_inputs(archive, {name: Path(file) for name, file in files.items()}, pixels)
+    inputs = read_inputs(archive, files, pixels)
     if settings := kernel_settings(source, options):
         refuse({"sequence": sequence}, "applies to a model")
         with open_call(settings, inputs, adapter or job.adapter) as call:

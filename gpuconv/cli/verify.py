@@ -77,7 +77,7 @@ def verify(
         raise UsageError(
             f"{source} is a bundle, and the reference needs the model; use: verify MODEL --bundle {source}"
         )
-    inputs = read_inputs(archive, {name: Path(file) for name, file in files.items()}, pixels)
+    inputs = read_inputs(archive, files, pixels)
     saved = _read_saved(expected) if expected else None
     if bundle_path:
         job.bundle = load(bundle_path)

@@ -11,10 +11,12 @@ import numpy as np
 
 from gpuconv.errors import InputError, UsageError, choices
 from gpuconv.profile import stats
-from gpuconv.profile.measure import IN_FLIGHT, REPORT_VERSION, describe_adapter, rates, repeat, warm
+from gpuconv.profile.measure import IN_FLIGHT, REPORT_VERSION, describe_adapter, rates
+from gpuconv.profile.repeats import repeat, warm
 from gpuconv.runtime.device import Device, Future, Tensor
 from gpuconv.runtime.device.layout import layout_for
 from gpuconv.runtime.webgpu.timing import has_timestamps, time_passes
+from gpuconv.text import decode
 from gpuconv.wgsl.types import Array, Struct, innermost
 
 
@@ -32,9 +34,9 @@ class Call:
         threads: tuple[int, ...] | None,
     ) -> None:
         try:
-            source = path.read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeError) as error:
-            raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8')}") from None
+            source = decode(path.read_bytes())
+        except OSError as error:
+            raise UsageError(f"cannot read {path}: {error.strerror}") from None
         start = time.perf_counter()
         self.device, self.kernel = device, device.kernel(source, entry)
         self.compile_ms = (time.perf_counter() - start) * 1e3

@@ -4,9 +4,11 @@ import dataclasses
 import platform
 import re
 import statistics
+import subprocess
+import sys
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from gpuconv.bundle.manifest import Plan, evaluate
 from gpuconv.options import Interface
 from gpuconv.profile import stats
 from gpuconv.profile.advice import advise
+from gpuconv.profile.repeats import repeat, warm
 from gpuconv.profile.roofline import measure_ceilings, place
 from gpuconv.profile.samples import chosen_sizes, first_run
 from gpuconv.progress import Progress, quiet
@@ -29,7 +32,7 @@ REPORT_VERSION = 1
 IN_FLIGHT = 3
 _TURNS = 5
 _MAX_RUNS, _KERNEL_RUNS = 5000, 50
-_WARM_UP_SECONDS = 0.25, 3.0  # at least, at most
+_LEAST_PASS_ON_WINDOWS = 0.3  # seconds; its processor clock ticks 64 times in each
 
 
 def profile(
@@ -76,7 +79,7 @@ def profile(
             "adapter": describe_adapter(session.adapter),
             "processor": {
                 "name": _processor(),
-                "cores_used": statistics.median(cpu / wall for cpu, wall in zip(used, elapsed)),
+                "cores_used": _cores_used(used, elapsed),
                 "samples_ms": stats.rounded([cpu * 1e3 for cpu in used]),
             },
             "target": session.target,
@@ -130,36 +133,21 @@ def describe_adapter(adapter: Adapter) -> dict[str, Any]:
     return {key: getattr(adapter, key) for key in ("index", "name", "kind", "target", "backend", "driver")}
 
 
+def _cores_used(used: Sequence[float], elapsed: Sequence[float]) -> float:
+    """0 if the passes are too short for the clock to tell."""
+    if sys.platform == "win32" and statistics.median(elapsed) < _LEAST_PASS_ON_WINDOWS:
+        return 0.0
+    return statistics.median(cpu / wall for cpu, wall in zip(used, elapsed))
+
+
 def _processor() -> str:
     """A software adapter has the same name on every machine, so its times are told apart by this."""
-    with suppress(OSError):
+    with suppress(OSError, subprocess.CalledProcessError):
+        if sys.platform == "darwin":  # where `platform` calls every Apple chip "arm"
+            return subprocess.check_output(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()
         if found := re.search(r"model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text()):
             return found[1]
     return platform.processor() or platform.machine()
-
-
-def warm(run: Callable[[], float]) -> dict[str, Any]:
-    """Run until the times stop falling: drivers compile late, caches fill, and clocks rise."""
-    least, most = _WARM_UP_SECONDS
-    samples: list[float] = []
-    spent, next_look = 0.0, least
-    while True:
-        samples.append(run())
-        spent += samples[-1] / 1e3
-        if spent >= min(next_look, most):
-            stable = stats.has_settled(samples)
-            if stable or spent >= most:
-                return {"runs": len(samples), "ms": spent * 1e3, "stable": stable}
-            next_look = spent * 1.5
-
-
-def repeat(measure: Callable[[], Any], seconds: float, least: int, most: int) -> list[Any]:
-    """As many samples as fit the time, within bounds."""
-    samples: list[Any] = []
-    deadline = time.perf_counter() + seconds
-    while len(samples) < least or (len(samples) < most and time.perf_counter() < deadline):
-        samples.append(measure())
-    return samples
 
 
 def _kernel_rows(session: Session, sizes: Mapping[str, int], runs: Sequence[list[float]]) -> list[dict[str, Any]]:

@@ -4,13 +4,13 @@ The ceilings are measured on generated models that go through the whole compiler
 target, and are what gpuconv's best kernels reach rather than what a data sheet says.
 """
 
-import time
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from gpuconv.profile.repeats import repeat
 from gpuconv.runtime.adapters import Adapter
 from gpuconv.runtime.feed import check_inputs
 from gpuconv.runtime.session import Session
@@ -63,11 +63,7 @@ def _time(nodes: str, side: int, target: str, adapter: Adapter) -> float:
     with Session(bundle, target=target, adapter=adapter) as session:
         session.run({"x": data})
         _, sizes = check_inputs(bundle.manifest, {"x": data})
-        times: list[float] = []
-        deadline = time.perf_counter() + 0.15
-        while len(times) < 3 or (len(times) < 50 and time.perf_counter() < deadline):
-            times.append(session.program.time_steady(sizes))
-    return min(times)
+        return min(repeat(lambda: session.program.time_steady(sizes), 0.15, 3, 50))
 
 
 def place(kernel: Mapping[str, Any], ceilings: Mapping[str, float]) -> dict[str, Any]:

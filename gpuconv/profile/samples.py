@@ -22,14 +22,14 @@ from gpuconv.runtime.session import Session
 Arrays = dict[str, np.ndarray]
 
 
-def read_inputs(archive: Path | None, files: Mapping[str, Path], pixels: str | None = None) -> Arrays:
+def read_inputs(archive: Path | None, files: Mapping[str, str], pixels: str | None = None) -> Arrays:
     """The arrays of an .npz file, with single .npy files and pictures laid over them."""
     if archive and archive.suffix.lower() in SUFFIXES:
         raise InputError(f"{archive} is a picture, which names no input; give it as --input NAME={archive}")
     arrays = _load(archive) if archive else {}
     if isinstance(arrays, np.ndarray):
         raise InputError(f"{archive} holds one array with no name; give it as --input NAME={archive}")
-    for name, path in files.items():
+    for name, path in zip(files, map(Path, files.values())):
         loaded = read_picture(path, pixels or "0..1") if path.suffix.lower() in SUFFIXES else _load(path)
         if isinstance(loaded, dict) and name not in loaded and len(loaded) != 1:
             raise InputError(f"{path} holds no array called {name!r}; {choices(name, loaded)}")

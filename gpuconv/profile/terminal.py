@@ -48,15 +48,8 @@ def number(value: float | None) -> str:
     """Three significant digits, without an exponent."""
     if value is None:
         return "-"
-    return (
-        f"{value:,.0f}"
-        if value >= 100
-        else f"{value:.1f}"
-        if value >= 10
-        else f"{value:.2f}"
-        if value >= 1
-        else f"{value:.3f}"
-    )
+    decimals = 3 - sum(value >= power for power in (1, 10, 100))
+    return f"{value:.{decimals}f}" if decimals else f"{value:,.0f}"
 
 
 def describe_memory(memory: Mapping[str, int]) -> str:

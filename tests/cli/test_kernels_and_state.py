@@ -17,7 +17,7 @@ from tests.runtime.test_state import DECODER, steps
 def folder(tmp_path, monkeypatch, random):
     monkeypatch.chdir(tmp_path)
     Path("scale.wgsl").write_text(SCALE, encoding="utf-8-sig")
-    Path("swap.wgsl").write_text(each("out[i] = a[i].zyx;", "vec3f", "vec3f"))
+    Path("swap.wgsl").write_text(each("out[i] = a[i].zyx;", "vec3f", "vec3f"), encoding="utf-16", newline="\r\n")
     Path("bad.wgsl").write_text(each("out[i] = nothing;"))
     np.save("x.npy", normal(random, 70, 3).astype(np.float64))
 

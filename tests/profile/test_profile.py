@@ -12,7 +12,7 @@ import gpuconv
 from gpuconv.cli import main
 from gpuconv.profile import stats
 from gpuconv.profile.advice import advise
-from gpuconv.profile.measure import warm
+from gpuconv.profile.repeats import warm
 from gpuconv.profile.roofline import place
 from gpuconv.profile.terminal import show_profile
 from tests.profile.helpers import HOSTILE, HOSTILE_SHOWN, open_page, save_network
