@@ -108,6 +108,8 @@ class Backend(base.Backend):
             raise UsageError(f"device cannot be {device!r}; {choices(device, _DEVICES)}, and pick one with adapter=")
         if not isinstance(model, onnx.ModelProto):
             raise UsageError(f"the backend takes an onnx.ModelProto, not {type(model).__name__}; use onnx.load")
+        if options.get("state"):
+            raise UsageError("the backend returns every output, so it keeps no state; use convert and Session for that")
         return Prepared(model, target, adapter, options)
 
     @classmethod

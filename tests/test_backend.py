@@ -100,3 +100,8 @@ def test_mistakes_are_explained():
         backend.prepare(model, "CUDA")
     with pytest.raises(UnsupportedError, match="SequenceConstruct"):
         backend.prepare(parse("g (float[6] x) => (int64 y) { s = SequenceConstruct(x) y = SequenceLength(s) }"))
+
+
+def test_state_is_refused():
+    with pytest.raises(UsageError, match="Session"):
+        backend.prepare(parse("g (float[6] x) => (float[6] y) { y = Relu(x) }"), state={"x": "y"})

@@ -86,7 +86,7 @@ kernel_options = _together(
 adapter_option = click.option(
     "--adapter",
     metavar="A",
-    help="An index, part of a name, or discrete, integrated or software.  [default: the fastest]",
+    help="An index, part of a name, or a kind such as discrete, software, cpu or chromium.  [default: the fastest]",
 )
 json_option = click.option(
     "--json", "json_path", type=PATH, metavar="FILE", help="Write the report as JSON; - for standard output."

@@ -64,7 +64,7 @@ def verify(
 ) -> None:
     """Check a conversion against a reference, and find where a mismatch starts.
 
-    Every target is checked, unless --adapter picks one. Inputs that are not given are made up.
+    Each --target is checked, unless --adapter picks one. Inputs that are not given are made up.
     The exit status is 1 on a mismatch.
     """
     from gpuconv.bundle.store import is_bundle, load

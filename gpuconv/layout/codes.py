@@ -1,5 +1,6 @@
 """Keeps quantised weights packed, four or eight to a word. Kernels unpack them as they read."""
 
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -29,7 +30,7 @@ def rearranged(weights: Operand, lay: Callable[[Operand], Operand]) -> Operand:
         if max_elements(shape) > 8 * max_elements(part.loads[0].node.shape):
             continue
         table = Operand(weights.shape, part)
-        data = evaluate(Map.of(Operand.trace(shape, lambda *i, t=table, g=grains: t.at([*map(_times, i, g)]))))
+        data = evaluate(Map.of(Operand.trace(shape, lambda *i, t=table, g=grains: t.at([*map(operator.mul, i, g)]))))
         least = int(data.min()) if part.dtype == INT32 else 0
         small = part.dtype == INT32 and int(data.max()) - least < 256
         if small and tuple(shape[1:]) == weights.shape[1:]:
@@ -41,10 +42,6 @@ def rearranged(weights: Operand, lay: Callable[[Operand], Operand]) -> Operand:
             read = (Codes if small else Constant)(data=data).at([i // g for i, g in zip(axes(weights.shape), grains)])
             tables[part] = read + least if small else read
     return Operand(weights.shape, _swap(weights.body, tables))
-
-
-def _times(a: Index, b: Index) -> Index:
-    return a * b
 
 
 def _table_reads(x: Expr) -> list[Expr]:

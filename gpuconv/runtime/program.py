@@ -76,7 +76,7 @@ class Program(ABC):
 
     @abstractmethod
     def fill(self, view: int, data: np.ndarray) -> None:
-        """Write bytes to a view that has its pool to itself."""
+        """Write bytes to a view at once. On WebGL, it must have its pool to itself."""
 
     @abstractmethod
     def time_steps(self, sized: Sized) -> list[float]: ...
@@ -88,8 +88,10 @@ class Program(ABC):
         """Add the target's commands."""
         return sized
 
-    def clear_status(self) -> None:  # noqa: B027
-        """Forget a fault, on a target whose kernels only ever raise the status word."""
+    def clear_status(self) -> None:
+        """Forget a fault. Kernels only ever raise the status word, except on WebGL, where each run computes it."""
+        if self.plan.io.status is not None and self.plan.target != "webgl":
+            self.fill(self.plan.io.status, np.zeros(4, np.uint8))
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
@@ -172,8 +174,7 @@ class Program(ABC):
         for sized, count in self.legs(sizes):
             for step, ms in zip(sized.steps, self.time_steps(sized)):
                 times[step] += ms * count
-        if self.plan.io.status is not None:  # steps that ran out of turn may have raised it
-            self.clear_status()
+        self.clear_status()  # steps that ran out of turn may have raised it
         return times
 
     def time_steady(self, sizes: Mapping[str, int]) -> float:

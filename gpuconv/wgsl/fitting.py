@@ -71,12 +71,12 @@ def _is_plain(type: Type, shape: Shape, dtype: np.dtype, what: str) -> bool:
 
 
 def _lies_alike(leaf: Leaf, shape: Shape, dtype: np.dtype) -> bool:
-    offset, strides = 0, _row_major(shape, dtype.itemsize)
+    offset, strides = 0, row_major(shape, dtype.itemsize)
     for name in leaf.fields:
         assert dtype.fields
         offset += dtype.fields[name][1]
         inner, dtype = _split(dtype[name])
-        strides += _row_major(inner, dtype.itemsize)
+        strides += row_major(inner, dtype.itemsize)
     same_strides = all(n == 1 or ours == theirs for n, ours, theirs in zip(leaf.shape, strides, leaf.strides))
     return dtype == leaf.type.scalar and offset == leaf.offset and same_strides
 
@@ -159,10 +159,10 @@ def _strides(type: Type, axes: list[Repeated], shape: Shape, path: str) -> tuple
         sizes = ", ".join(str(axis.count or "...") for axis in axes)
         needs = f"shape ({sizes}{',' if len(axes) == 1 else ''})" if axes else "one value"
         raise InputError(f"{path} has shape {shape}, but {type} needs {needs}")
-    return length, _row_major(leading, outer.stride if outer else 0) + tuple(axis.stride for axis in inner)
+    return length, row_major(leading, outer.stride if outer else 0) + tuple(axis.stride for axis in inner)
 
 
-def _row_major(shape: Shape, itemsize: int) -> Shape:
+def row_major(shape: Shape, itemsize: int) -> Shape:
     return tuple(itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 

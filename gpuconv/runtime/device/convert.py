@@ -11,7 +11,7 @@ from gpuconv.runtime.device.kernel import Kernel
 from gpuconv.runtime.device.layout import FLOAT16, Layout
 from gpuconv.runtime.device.tensor import Tensor
 from gpuconv.runtime.webgpu.link import Copy
-from gpuconv.wgsl.fitting import fit
+from gpuconv.wgsl.fitting import fit, row_major
 
 if TYPE_CHECKING:
     from gpuconv.runtime.device import Device
@@ -91,15 +91,11 @@ class Converter:
 
 def _fields(tensor: Tensor, layout: Layout) -> dict[Any, Run]:
     if not layout.padded and layout.scalar != FLOAT16:
-        return {((), tensor.dtype.kind): (0, tensor.shape, _row_major(tensor.shape))}
+        return {((), tensor.dtype.kind): (0, tensor.shape, row_major(tensor.shape, 4))}
     leaves = fit(layout.padded, tensor.shape, tensor.dtype, "the tensor").leaves if layout.padded else ()
     if not leaves or any(leaf.type.size != 4 for leaf in leaves):
         raise _refusal(tensor, layout)
     return {(leaf.fields, leaf.host.kind): (leaf.offset, leaf.shape, leaf.strides) for leaf in leaves}
-
-
-def _row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(4 * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _job(before: Run, after: Run) -> dict[str, Any]:

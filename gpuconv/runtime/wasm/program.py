@@ -80,9 +80,6 @@ class WasmProgram(Program):
         if compute:
             self._run(self.threads, sized.steps.start, sized.steps.stop)
 
-    def clear_status(self) -> None:
-        self.fill(self.plan.io.status or 0, np.zeros(4, np.uint8))
-
     def fill(self, view: int, data: np.ndarray) -> None:
         self.host_memory(view, upload=True)[: len(data)] = data
 

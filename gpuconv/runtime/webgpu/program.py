@@ -156,9 +156,6 @@ class WebGpuProgram(Program):
             self.link.execute(commands)
         self._queue.count_trip(sized.sent * upload, sized.received * download)
 
-    def clear_status(self) -> None:
-        self.fill(self.plan.io.status or 0, np.zeros(4, np.uint8))
-
     def time_steps(self, sized: Sized) -> list[float]:
         if self.plan.io.sizes is not None:
             self.fill(self.plan.io.sizes, np.array([*sized.sizes.values()], np.uint32))

@@ -14,6 +14,7 @@ from gpuconv.runtime.device.tensor import Faults, open_faults, place
 from gpuconv.runtime.program import Box
 from gpuconv.runtime.webgpu.link import Copy
 from gpuconv.runtime.webgpu.program import WebGpuProgram
+from gpuconv.wgsl.fitting import row_major
 
 
 def record_run(
@@ -84,7 +85,7 @@ def _runs(shape: tuple[int, ...], box: Box) -> Iterator[tuple[int, int, int]]:
         return
     last = max((axis for axis, size in enumerate(box.shape) if size != shape[axis]), default=0)
     length = 4 * math.prod(box.shape[last:])
-    strides = [4 * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    strides = row_major(shape, 4)
     first = sum(where.start * stride for where, stride in zip(box.where, strides))
     for number, position in enumerate(np.ndindex(*box.shape[:last])):
         yield first + sum(index * stride for index, stride in zip(position, strides)), number * length, length
