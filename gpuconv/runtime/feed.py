@@ -44,7 +44,7 @@ def _as_array(tensor: Tensor, value: Any) -> Any:
         ) from None
     if tensor.image and array.dtype != np.uint32:
         return _packed(tensor, array)
-    if array.dtype.name == "bfloat16":
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # numpy builds the name anew each time
         array = array.astype(np.float32)
     dtype, storage = np.dtype(tensor.dtype.replace("bfloat16", "float32")), np.dtype(tensor.storage)
     if array.dtype == dtype == storage:
