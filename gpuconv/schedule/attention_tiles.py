@@ -1,17 +1,18 @@
 """Tiles for fused attention."""
 
+import math
 from itertools import product
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import FLOAT32
 from gpuconv.ir.nodes import Attention
+from gpuconv.schedule.gemm_cost import UNITS
 from gpuconv.schedule.sizes import typical
 from gpuconv.schedule.tiles import AttentionTile
 from gpuconv.target import Limits
 
 _MAX_HEAD = 160
 _MAX_KEYS = 1 << 14
-_UNITS = 132
 
 
 def attention_tiles(node: Attention, limits: Limits) -> list[AttentionTile]:
@@ -31,13 +32,13 @@ def attention_tiles(node: Attention, limits: Limits) -> list[AttentionTile]:
     heads, queries, keys = typical(ix.product(q.shape[:-2])), typical(q.shape[-2]), typical(k.shape[-2])
 
     def cost(tile: AttentionTile) -> float:
+        """In cycles, roughly. The factors are fitted to measurements."""
         groups = heads * -(-queries // tile.queries)
         steps = -(-keys // tile.keys)
-        columns = -(-width // tile.keys)
-        loads = depth / 4 * (tile.rows + 4) + tile.across * (tile.rows + 4 * columns)
-        each = 4 * tile.rows * (depth + columns * tile.keys) + 4 * loads + 80 * tile.rows
-        each += 8 * tile.keys * (depth + width) / tile.threads
-        warps = -(-groups // _UNITS) * tile.threads / 32
-        return steps * (each * max(warps / 4, 2) + 600)
+        multiplies = 4 * tile.rows * (depth + -(-width // tile.keys) * tile.keys)
+        fetches = tile.keys * (depth + width) / 4 / tile.threads
+        step = multiplies + 16 * tile.rows * tile.across + 50 * fetches + 500
+        warps = -(-groups // UNITS) * tile.threads / 32
+        return step * (steps * math.sqrt((warps / 4) ** 2 + 1.5) + 1)
 
     return sorted(tiles, key=cost)

@@ -6,6 +6,7 @@ from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
 from gpuconv.ir.expr import Choose, walk
 from gpuconv.ir.nodes import Attention, Foreign, MatMul, Node, Reduce, Rows
+from gpuconv.ir.shape import axis_vars
 from gpuconv.layout.axis_order import innermost_axis
 from gpuconv.options import Destination
 from gpuconv.schedule.attention_tiles import attention_tiles
@@ -15,7 +16,7 @@ from gpuconv.schedule.tiles import ElementTile, LoopTile, ReduceTile, TexelTile,
 
 _BUSY_THREADS = 1 << 16  # about what it takes to fill a large GPU
 _MAX_WINDOW_PARTS = 1400  # of an unrolled window's expression
-_MAX_WINDOW = 81
+_MAX_WINDOW, _MAX_GROUP_WINDOW = 81, 256
 _MAX_ROW = 1 << 17
 _MAX_SERIAL = 1 << 14  # some drivers silently stop a shader after 65,535 loop iterations
 
@@ -91,7 +92,7 @@ def possible_tiles(node: Node, destination: Destination) -> list[Tile]:
     if isinstance(usual, ElementTile):
         longest = min(ix.low(node.shape[usual.axis]), 4) if isinstance(node, Reduce) and len(node.shape) > 2 else 1
         return [
-            ElementTile(threads, usual.axis, block)
+            ElementTile(threads, usual.axis, block, usual.loops)
             for threads in sizes
             for block in (1, 2, 4)
             if block <= max(longest, 1)
@@ -127,19 +128,28 @@ def _row_tile(rows: int, length: int, threads: int) -> ReduceTile:
 
 
 def _window_tile(node: Reduce, threads: int) -> ElementTile | None:
-    """Pooling and depthwise convolution: a short sum for each of many outputs."""
-    window = ix.product(node.extents)
-    if not isinstance(window, int) or window > _MAX_WINDOW:
+    """Pooling, and convolution in narrow groups: a short sum for each of many outputs."""
+    window, operand = ix.product(node.extents), node.operands[0]
+    if not isinstance(window, int):
         return None
-    parts = window * sum(1 for _ in walk(node.operands[0].body))
-    outputs = typical(ix.product(node.shape))
-    reads_along = (innermost_axis(node.operands[0]) or 0) >= len(node.shape)
-    if parts > _MAX_WINDOW_PARTS or (window > 16 and reads_along):
+    outputs, axis = typical(ix.product(node.shape)), max(len(node.shape) - 2, 0)
+    has_neighbours = len(node.shape) > 2 and node.count > 1 and ix.low(node.shape[axis]) >= 4
+    block = min(max(outputs // (4 * _BUSY_THREADS), 1 + (window >= 25)), 4) if has_neighbours else 1
+    if window > 16 and (innermost_axis(operand) or 0) >= len(node.shape):
+        # Threads that share a row would read it better, unless each has weights that serve several outputs.
+        place = axis_vars(operand.shape)[axis]
+        weighted = has_neighbours and any(place not in load.variables for load in operand.body.loads)
+        if not weighted or window > _MAX_GROUP_WINDOW or outputs < _BUSY_THREADS // 8:
+            return None
+        block = 4
+    elif window > _MAX_WINDOW:
         return None
-    block = 1
-    if len(node.shape) > 2 and node.count > 1 and ix.low(node.shape[-2]) >= 4:
-        block = power_of_two_below(min(outputs // (4 * _BUSY_THREADS), 4, _MAX_WINDOW_PARTS // parts))
-    return ElementTile(min(threads, 128), max(len(node.shape) - 2, 0), block)
+    block, size = power_of_two_below(block), sum(1 for _ in walk(operand.body))
+    for loops in range(node.count if has_neighbours else 1):
+        taps = ix.high(ix.product(node.extents[loops:]))
+        if taps <= _MAX_WINDOW and taps * block * size <= _MAX_WINDOW_PARTS:
+            return ElementTile(min(threads, 128), axis, block, loops)
+    return None
 
 
 def _reduce_tile(node: Reduce, threads: int) -> ReduceTile:

@@ -5,14 +5,19 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class ElementTile:
-    """Each thread computes `block` neighbours along `axis`, with any small window unrolled so that they share loads."""
+    """Each thread computes `block` neighbours along `axis`.
+
+    It `loops` over that many of a window's first axes. The rest is unrolled, so that the neighbours share loads.
+    """
 
     threads: int
     axis: int = 0
     block: int = 1
+    loops: int = 0
 
     def __str__(self) -> str:
-        return f"{self.threads} threads" + (f", {self.block} along axis {self.axis} each" if self.block > 1 else "")
+        block = f", {self.block} along axis {self.axis} each" if self.block > 1 else ""
+        return f"{self.threads} threads{block}" + (f", in loops {self.loops} deep" if self.loops else "")
 
 
 @dataclass(frozen=True)

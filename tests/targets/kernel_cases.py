@@ -63,6 +63,10 @@ def attention(q, k, v, mask):
     return linear.matmul(reduction.softmax(scores, [-1]), v)
 
 
+def biased_attention(q, k, v, mask):
+    return attention(q, k + weights(k, 32), v * weights(v, 20) + 1, mask)
+
+
 def layers(x):
     hidden = ops.gelu(linear.matmul(x, weights(x, 64, 72) * 0.1))
     return linear.matmul(reduction.standardize(hidden, [-1], 1e-5), weights(x, 72, 64)) + x
@@ -80,7 +84,10 @@ CASES = {
     "depthwise": Case(conv(3, 8, 8), [(1, N, 9, 8)]),
     "grouped": Case(conv(3, 2, 24), [(1, 6, 5, 8)]),
     "narrow groups": Case(conv(3, 3, 6), [(1, 6, 5, 6)]),
+    "groups of eight, in a loop": Case(conv(3, 4, 32), [(2, N, 15, 32)]),
+    "groups of three": Case(conv(3, 4, 12, stride=2), [(2, 41, 43, 12)]),
     "attention": Case(attention, HEADS),
+    "attention with biases": Case(biased_attention, [(2, 45, 32), (2, N, 32), (2, N, 20), (N,)]),
     "softmax": Case(lambda x: reduction.softmax(x * 50, [-1]), [(5, N)]),
     "long softmax": Case(lambda x: reduction.softmax(x, [-1]), [(2, 20_001)]),
     "layer norm": Case(
@@ -104,6 +111,10 @@ FORCED = {
     "split K": Case(conv(3, 1, 8), [(1, 5, 4, 12)], Choice(GemmTile(8, 8, 4, 4, 8), 4)),
     "attention in blocks": Case(attention, HEADS, Choice(AttentionTile(16, 4, 2))),
     "blocked window": Case(conv(3, 8, 8), [(1, N, 9, 8)], Choice(ElementTile(64, 2, 4))),
+    "window in a loop": Case(conv(3, 4, 32), [(2, N, 15, 32)], Choice(ElementTile(64, 2, 2, 1))),
+    "staged with a prologue": Case(
+        lambda x: dense(x * weights(x, 1, 30) + 1), [(N, 30)], Choice(GemmTile(8, 8, 4, 4, 8))
+    ),
     "rows in a loop": Case(lambda x: reduction.softmax(x, [-1]), [(N, 3001)], Choice(ReduceTile(1, 64, True))),
     "folded dispatch": Case(ops.tanh, [(N, 999)], settings={"limits": Limits(max_workgroups=30)}),
     "in place": Case(lambda x: layers(layers(layers(x))), [(N, 64)], settings={"favor_memory": True}),

@@ -1,16 +1,19 @@
 """Attention in one kernel. Keys come a block at a time, and the softmax is rescaled as its maximum grows."""
 
+from collections.abc import Callable, Iterator
+
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import FLOAT32
 from gpuconv.ir.expr import Param, const, less, replace
 from gpuconv.ir.index import Index
 from gpuconv.ir.lanes import LANE
-from gpuconv.ir.nodes import Attention
+from gpuconv.ir.nodes import Attention, Operand
 from gpuconv.ir.shape import unflatten
 from gpuconv.schedule.tiles import AttentionTile
 from gpuconv.targets.webgpu.shader import Shader
-from gpuconv.targets.webgpu.staging import Stage
+from gpuconv.targets.webgpu.staging import Stage, seat
 
+_UNROLLED = 4  # longer code runs out of registers, and is slow to fetch
 _LOWEST = const(-3.4028234663852886e38, FLOAT32)  # finite, so that a block of masked keys gives 0 and not NaN
 
 
@@ -36,7 +39,7 @@ class _Attention:
             shader.variable("at", e, shader.index(i)) for e, i in zip(groups, unflatten(group, groups))
         )
         self.top = block * tile.queries
-        self.y, self.x = ix.divide(self.thread, tile.across)
+        self.y, self.x = seat(shader, self.thread, tile.down, tile.across)
         self.rows = [self.y + row * tile.down for row in range(tile.rows)]
         self.columns = [self.x + start for start in range(0, self.width, tile.across)]
         shader.workgroup_array("queries", FLOAT32, True, tile.queries * self.stride)
@@ -48,37 +51,47 @@ class _Attention:
         return self.shader.bounded("query", self.top + offset, self.queries)
 
     def _key(self, step: Index, offset: Index) -> Index:
-        return self.shader.bounded("key", step * self.tile.keys + offset, self.keys)
+        return ix.minimum(step * self.tile.keys + offset, self.keys - 1)
 
     def _read(self, array: str, index: Index) -> str:
         return self.shader.let(f"{array}[{self.shader.index(index)}]")
 
+    def _partly_unrolled(self, stem: str, count: int) -> Iterator[Index]:
+        """The numbers below `count`. What is written for each goes into a loop that takes a few at a trip."""
+        each = max(n for n in range(1, _UNROLLED + 1) if count % n == 0)
+        with self.shader.loop(stem, count // each) as outer:
+            yield from (outer * each + inner for inner in range(each))
+
     def write(self) -> None:
         shader, tile = self.shader, self.tile
-        q = Stage(shader, "q", self.thread, tile.queries, self.depth, self.q, False)
-        k = Stage(shader, "k", self.thread, tile.keys, self.depth, self.k, False)
-        v = Stage(shader, "value", self.thread, tile.keys, self.width, self.v, False)
-        q.fetch(lambda _, row, column: self.q.at([*self.head, self._query(row), column * 4 + LANE]))
-        k.fetch(lambda _, row, column: self.k.at([*self.head, self._key(0, row), column * 4 + LANE]))
-        q.store("queries", 0, self.stride)
+        steps = ix.ceil_div(self.keys, tile.keys)
+
+        def stage(name: str, operand: Operand, shape: tuple[Index, int, int], row: Callable[..., Index]) -> Stage:
+            return Stage(
+                shader, name, self.thread, shape, lambda s, r, c: operand.at([*self.head, row(s, r), c * 4 + LANE])
+            )
+
+        q = stage("q", self.q, (1, tile.queries, self.depth), lambda _, row: self._query(row))
+        k = stage("k", self.k, (steps, tile.keys, self.depth), self._key)
+        v = stage("value", self.v, (steps, tile.keys, self.width), self._key)
+        q.fetch(0)
+        k.fetch(0)
+        q.store(0, "queries", 0, self.stride)
         queries = [self._query(row) for row in self.rows]
         for r in range(tile.rows):
             self.line(f"var most{r} = {shader.value(_LOWEST)}; var total{r} = 0.0f;")
             self.line(" ".join(f"var sum{r}_{c} = vec4<f32>();" for c in range(len(self.columns))))
 
-        steps = ix.ceil_div(self.keys, tile.keys)
         with shader.loop("step", steps) as step:
-            k.store("block", 0, self.stride)
+            k.store(step, "block", 0, self.stride)
             shader.barrier()
-            v.fetch(lambda _, row, column: self.v.at([*self.head, self._key(step, row), column * 4 + LANE]))
+            v.fetch(step)
             self._score(step, queries)
             shader.barrier()
-            v.store("block", 0, self.width)
+            v.store(step, "block", 0, self.width)
             if steps != 1:
                 with shader.below("next", step + 1, steps) as following:
-                    k.fetch(
-                        lambda _, row, column: self.k.at([*self.head, self._key(following, row), column * 4 + LANE])
-                    )
+                    k.fetch(following)
             self._weigh(step)
             shader.barrier()
             self._accumulate()
@@ -90,7 +103,7 @@ class _Attention:
         offsets = [self.x + j * tile.across for j in range(4)]
         for r in range(tile.rows):
             self.line(" ".join(f"var dot{r}_{j} = 0.0f;" for j in range(4)))
-        for d in range(self.depth):
+        for d in self._partly_unrolled("depth", self.depth):
             keys = [self._read("block", offset * self.stride + d) for offset in offsets]
             for r, row in enumerate(self.rows):
                 vector = self._read("queries", row * self.stride + d)
@@ -129,7 +142,7 @@ class _Attention:
     def _accumulate(self) -> None:
         tile = self.tile
         columns = [self.shader.bounded("column", column, self.width) for column in self.columns]
-        for x in range(tile.across):
+        for x in self._partly_unrolled("key", tile.across):
             weights = [self._read("weights", row * (tile.across + 1) + x) for row in self.rows]
             for j, lane in enumerate("xyzw"):
                 for c, column in enumerate(columns):

@@ -1,14 +1,16 @@
-"""Maps, and reductions over a small window, with one thread for each few results."""
+"""Maps, and reductions over a window, with one thread for each few results."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import reduce
 
 import numpy as np
 
 from gpuconv.ir import index as ix
-from gpuconv.ir.expr import Choose, Const, Expr, Load, transform
+from gpuconv.ir.expr import Choose, Const, Expr, Load, replace, transform, walk
 from gpuconv.ir.index import Index, Var
-from gpuconv.ir.lanes import LANE, is_vector, reads_whole_vectors, vector_number
-from gpuconv.ir.nodes import Node, Operand, Reduce
+from gpuconv.ir.lanes import LANE, LANE_VAR, Local, is_vector, reads_whole_vectors, vector_number
+from gpuconv.ir.nodes import Operand, Reduce, neutral
 from gpuconv.ir.ops import where
 from gpuconv.ir.shape import axis_vars, unflatten
 from gpuconv.schedule.kernel import Kernel
@@ -32,32 +34,39 @@ def write_elementwise(shader: Shader, tile: ElementTile) -> None:
         position = list(unflatten(item * 4 + LANE if flat_vectors else item, shape))
         if by_last_axis:
             position[-1] = position[-1] * 4 + LANE
-        if tile.block == 1:
-            shader.store(position, _element(anchor, position))
+        places = [position] if tile.block == 1 else _block(shader, tile, position)
+        if isinstance(anchor, Reduce):
+            results = _windows(shader, anchor, places, tile.loops)
         else:
-            _write_block(shader, tile, position)
+            results = [anchor.operands[0].at(place) for place in places]
+        for result in results if tile.block > 1 else ():  # a load after a store might have to wait for it
+            shader.value(result)
+        for place, result in zip(places, results):
+            shader.store(place, result)
 
 
-def _write_block(shader: Shader, tile: ElementTile, position: list[Index]) -> None:
+def _block(shader: Shader, tile: ElementTile, position: list[Index]) -> list[list[Index]]:
     """Neighbours share most of their windows. The last block overlaps the one before it rather than overrun."""
-    anchor = shader.kernel.anchor
-    start = shader.bounded("start", position[tile.axis] * tile.block, anchor.shape[tile.axis] - tile.block + 1)
-    places = [[*position[: tile.axis], start + step, *position[tile.axis + 1 :]] for step in range(tile.block)]
-    results = [_element(anchor, place) for place in places]
-    for result in results:  # all loads come before any store, which they might otherwise have to wait for
-        shader.value(result)
-    for place, result in zip(places, results):
-        shader.store(place, result)
+    extent = shader.kernel.anchor.shape[tile.axis]
+    start = shader.bounded("start", position[tile.axis] * tile.block, extent - tile.block + 1)
+    return [[*position[: tile.axis], start + step, *position[tile.axis + 1 :]] for step in range(tile.block)]
 
 
-def _element(anchor: Node, position: list[Index]) -> Expr:
-    operand = anchor.operands[0]
-    if not isinstance(anchor, Reduce):
-        return operand.at(position)
-    taps = (operand.at([*position, *tap]) for tap in np.ndindex(*map(ix.high, anchor.extents)))
-    return reduce(
-        lambda total, tap: Expr.apply(anchor.op, total, tap), (transform(tap, rule=_without_branch) for tap in taps)
-    )
+def _windows(shader: Shader, node: Reduce, places: list[list[Index]], loops: int) -> list[Expr]:
+    def taps(place: list[Index], outer: Sequence[Index]) -> list[Expr]:
+        inner = np.ndindex(*map(ix.high, node.extents[loops:]))
+        found = [transform(node.operands[0].at([*place, *outer, *tap]), rule=_without_branch) for tap in inner]
+        return [_from_vectors(shader, tap) for tap in found] if node.extents[-1] % 4 == 0 else found
+
+    if not loops:
+        return [reduce(lambda total, tap: Expr.apply(node.op, total, tap), taps(place, ())) for place in places]
+    wide = any(LANE_VAR in ix.variables(index) for index in places[0])
+    totals = [shader.accumulator(neutral(node.op, node.dtype), wide) for _ in places]
+    with ExitStack() as nest:
+        outer = [nest.enter_context(shader.loop("tap", extent)) for extent in node.extents[:loops]]
+        for total, place in zip(totals, places):
+            shader.update(total, node.op, taps(place, outer))
+    return [shader.settled(total) for total in totals]
 
 
 def _without_branch(x: Expr) -> Expr | None:
@@ -74,6 +83,19 @@ def _without_branch(x: Expr) -> Expr | None:
         for index, extent in zip(load.indices, load.node.shape)
     ]
     return where(x.args[0], load.node.at(clamped), x.args[2])
+
+
+def _from_vectors(shader: Shader, tap: Expr) -> Expr:
+    """Four taps along a row, such as a group's channels, share one load."""
+    if any(isinstance(part, Choose) for part in walk(tap)):
+        return tap
+    lanes = {}
+    for load in tap.loads:
+        whole = load.indices and load.node.shape[-1] % 4 == 0 and load.node is not shader.kernel.overwrites
+        if whole and not is_vector(load) and isinstance(lane := load.indices[-1] % 4, int):
+            vector = load.node.at([*load.indices[:-1], load.indices[-1] - lane + LANE])
+            lanes[load] = Local(shader.value(vector), load.dtype, lane)
+    return replace(tap, lanes)
 
 
 def _is_flat(kernel: Kernel) -> bool:

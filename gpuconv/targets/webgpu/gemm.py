@@ -16,10 +16,8 @@ from gpuconv.ir.shape import unflatten
 from gpuconv.layout.axis_order import innermost_axis
 from gpuconv.schedule.tiles import GemmTile
 from gpuconv.targets.webgpu.shader import Shader
-from gpuconv.targets.webgpu.staging import Stage, vector_at
+from gpuconv.targets.webgpu.staging import Stage, seat, vector_at
 from gpuconv.targets.webgpu.wgsl import type_name
-
-_WARP_WIDTH, _WARP_HEIGHT = 8, 4  # 32 neighbouring threads read least from workgroup memory as such a patch
 
 
 def write_gemm(shader: Shader, tile: GemmTile) -> None:
@@ -56,21 +54,10 @@ class _Gemm:
         )
         self.top, self.left = top * tile.height, left * (tile.width // 4)
         self.slice, member = ix.divide(self.thread, tile.down * tile.across)
-        self.y, self.x = self._seat(member)
+        self.y, self.x = seat(shader, member, tile.down, tile.across) if tile.staged else ix.divide(member, tile.across)
         self.sums = [[f"sum{row}_{column}" for column in range(tile.columns // 4)] for row in range(tile.rows)]
         for row in self.sums:
             shader.code.line(" ".join(f"var {name} = {type_name(self.dtype, True)}();" for name in row))
-
-    def _seat(self, member: Index) -> tuple[Index, Index]:
-        tile = self.tile
-        if not tile.staged or tile.across % _WARP_WIDTH or tile.down % _WARP_HEIGHT:
-            return ix.divide(member, tile.across)
-        shape = tile.down // _WARP_HEIGHT, tile.across // _WARP_WIDTH, _WARP_HEIGHT, _WARP_WIDTH
-        patch_y, patch_x, y, x = unflatten(member, shape)
-        y, x = patch_y * _WARP_HEIGHT + y, patch_x * _WARP_WIDTH + x
-        return self.shader.variable("y", tile.down, self.shader.index(y)), self.shader.variable(
-            "x", tile.across, self.shader.index(x)
-        )
 
     def _row_of(self, y: Index, row: Index) -> Index:
         if self.tile.k_major:  # four neighbouring rows, which the driver then reads as one vector
@@ -126,22 +113,34 @@ class _Gemm:
             b_start = tile.height * stride
         self.vectors = b_start + tile.depth * width
 
-        a = Stage(shader, "next_a", self.thread, tile.height, k_vectors, self.a, innermost_axis(self.a) == 1)
-        b = Stage(shader, "next_b", self.thread, tile.depth, width, self.b, innermost_axis(self.b) == 1)
-        rows = [self._row(item.row) for item in a.items]
-        columns = [self._column(item.column) for item in b.items]
+        a = Stage(
+            shader,
+            "next_a",
+            self.thread,
+            (self.steps, tile.height, k_vectors),
+            lambda step, row, column: self._a(self._row(row), step * k_vectors + column),
+            rows_first=innermost_axis(self.a) == 1,
+        )
+        b = Stage(
+            shader,
+            "next_b",
+            self.thread,
+            (self.steps, tile.depth, width),
+            lambda step, row, column: self._b(step * tile.depth + row, self._column(column)),
+            rows_first=innermost_axis(self.b) == 1,
+        )
 
         def fetch(step: Index) -> None:
-            a.fetch(lambda number, _, column: self._a(rows[number], step * k_vectors + column))
-            b.fetch(lambda number, row, _: self._b(step * tile.depth + row, columns[number]))
+            a.fetch(step)
+            b.fetch(step)
 
         fetch(0)
         with shader.loop("step", self.steps) as step:
             if tile.k_major:
-                a.store_transposed("left", stride)
+                a.store_transposed(step, "left", stride)
             else:
-                a.store("tile", 0, stride)
-            b.store("tile", b_start, width)
+                a.store(step, "tile", 0, stride)
+            b.store(step, "tile", b_start, width)
             shader.barrier()
             if self.steps != 1 and tile.k_major:  # one fetch too many is cheaper here than a branch
                 fetch(shader.bounded("next", step + 1, self.steps))

@@ -4,12 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpuconv.ir import index as ix
-from gpuconv.ir.expr import Expr, Load, choose, const, less
-from gpuconv.ir.index import Index
-from gpuconv.ir.lanes import LANE, offset_of, vector_number
-from gpuconv.ir.nodes import Operand
+from gpuconv.ir.dtypes import BOOL
+from gpuconv.ir.expr import Choose, Const, Expr, Load, Op, choose, const, less, replace, transform, walk
+from gpuconv.ir.index import Index, Var
+from gpuconv.ir.lanes import LANE, Local, is_vector, offset_of, vector_number
+from gpuconv.ir.shape import unflatten
 from gpuconv.targets.webgpu.shader import Shader
 from gpuconv.targets.webgpu.wgsl import type_name
+
+_WARP, _PATCH_WIDTH = 32, 8
+_MAX_AWAITED = 3  # loads for each vector: more would take too many registers
 
 
 def vector_at(element: Callable[[Index], Expr], number: Index, extent: Index, *, zero_tail: bool) -> Expr:
@@ -22,55 +26,105 @@ def vector_at(element: Callable[[Index], Expr], number: Index, extent: Index, *,
     return choose(less(index, extent), value, const(0, value.dtype))
 
 
+def seat(shader: Shader, member: Index, down: int, across: int) -> tuple[Index, Index]:
+    """A thread's row and column in a team, such that the 32 which run together read workgroup memory soonest.
+
+    They form a compact patch, numbered two rows at a time. NVIDIA's GPUs read vectors twice as fast if each thread
+    wants the same one as its neighbour, or each as the next but one. In this order that holds for both operands.
+    """
+    wide = min(across, _PATCH_WIDTH)
+    tall = min(down, _WARP // wide)
+    patch_y, patch_x, pair, x, y = unflatten(member, (down // tall, across // wide, tall // 2, wide, 2))
+    y, x = patch_y * tall + pair * 2 + y, patch_x * wide + x
+    return shader.variable("y", down, shader.index(y)), shader.variable("x", across, shader.index(x))
+
+
 @dataclass
 class _Item:
-    register: str
     row: Index
     column: Index
     mine: Expr
+    value: Expr
+    registers: dict[Expr, tuple[str, Expr]]  # for each part of the value that is fetched: where to, and how
 
 
 class Stage:
-    """A block of `rows` × `columns` vectors, shared out among the threads.
+    """A block of `rows` × `columns` vectors for each of a loop's steps, shared out among the threads.
 
-    Fetching and storing are apart, so that the next block can be on its way while this one is used.
+    Fetching and storing are apart, so that the next block can be on its way while this one is used. Arithmetic on a
+    load would wait for it, so a bias, a scale or unpacking is left until the store.
     """
 
     def __init__(
-        self, shader: Shader, name: str, thread: Index, rows: int, columns: int, operand: Operand, rows_first: bool
+        self,
+        shader: Shader,
+        name: str,
+        thread: Index,
+        shape: tuple[Index, int, int],
+        vector: Callable[[Index, Index, Index], Expr],
+        *,
+        rows_first: bool = False,
     ) -> None:
-        """With `rows_first`, neighbouring threads take neighbouring rows, for an operand that lies that way."""
-        self.shader = shader
-        self.packed = bool(operand.inputs) and shader.only_moves_halves(operand.body)
-        self.items = []
+        """`shape` counts the steps, rows and columns, and `vector` takes one of each.
+
+        With `rows_first`, neighbouring threads take neighbouring rows, for an operand that lies that way.
+        """
+        steps, rows, columns = shape
+        self._shader, self._step, self._items = shader, Var("staged", steps), []
         total = rows * columns
         for start in range(0, total, shader.threads):
             item = shader.bounded("item", thread + start, total)
             row, column = (item % rows, item // rows) if rows_first else (item // columns, item % columns)
-            register = shader.code.fresh(name)
-            shader.code.line(f"var {register}: {'vec2<u32>' if self.packed else type_name(operand.body.dtype, True)};")
-            self.items.append(_Item(register, row, column, less(thread + start, total)))
+            value = vector(self._step.index, row, column)
+            registers = {part: (shader.code.fresh(name), how) for part, how in _awaited(value, self._step).items()}
+            for register, how in registers.values():
+                kind = "vec2<u32>" if self._is_packed(how) else type_name(how.dtype, is_vector(how))
+                shader.code.line(f"var {register}: {kind};")
+            self._items.append(_Item(row, column, less(thread + start, total), value, registers))
 
-    def fetch(self, vector: Callable[[int, Index, Index], Expr]) -> None:
-        """`vector` takes the item's number within the thread, its row and its column."""
-        for number, item in enumerate(self.items):
-            value = vector(number, item.row, item.column)
-            self.shader.assign(item.register, self.shader.packed(value) if self.packed else self.shader.vector(value))
+    def _is_packed(self, x: Expr) -> bool:
+        return is_vector(x) and bool(x.loads) and self._shader.only_moves_halves(x)
 
-    def _fetched(self, item: _Item) -> str:
-        return self.shader.let(f"widen({item.register})") if self.packed else item.register
+    def fetch(self, step: Index) -> None:
+        shader = self._shader
+        for item in self._items:
+            for register, how in item.registers.values():
+                now = transform(how, {self._step: step})
+                shader.assign(
+                    register, shader.packed(now) if self._is_packed(how) else shader.value_as(now, is_vector(how))
+                )
 
-    def store(self, array: str, start: Index, stride: int) -> None:
-        for item in self.items:
-            with self.shader.when(item.mine):
-                place = self.shader.index(ix.rejoin(start + item.row * stride + item.column))
-                self.shader.code.line(f"{array}[{place}] = {self._fetched(item)};")
+    def _finished(self, item: _Item, step: Index) -> str:
+        held = {}
+        for part, (register, how) in item.registers.items():
+            name = self._shader.let(f"widen({register})") if self._is_packed(how) else register
+            held[part] = Local(name, how.dtype, LANE if is_vector(how) else None)
+        return self._shader.vector(transform(held.get(item.value) or replace(item.value, held), {self._step: step}))
 
-    def store_transposed(self, array: str, stride: int) -> None:
+    def store(self, step: Index, array: str, start: Index, stride: int) -> None:
+        for item in self._items:
+            with self._shader.when(item.mine):
+                place = self._shader.index(ix.rejoin(start + item.row * stride + item.column))
+                self._shader.code.line(f"{array}[{place}] = {self._finished(item, step)};")
+
+    def store_transposed(self, step: Index, array: str, stride: int) -> None:
         """Into an array of scalars, with the block's columns as lines."""
-        for item in self.items:
-            with self.shader.when(item.mine):
-                vector = self._fetched(item)
+        for item in self._items:
+            with self._shader.when(item.mine):
+                vector = self._finished(item, step)
                 for number, lane in enumerate("xyzw"):
-                    place = self.shader.index((item.column * 4 + number) * stride + item.row)
-                    self.shader.code.line(f"{array}[{place}] = {vector}.{lane};")
+                    place = self._shader.index((item.column * 4 + number) * stride + item.row)
+                    self._shader.code.line(f"{array}[{place}] = {vector}.{lane};")
+
+
+def _awaited(value: Expr, step: Var) -> dict[Expr, Expr]:
+    """The parts of a value to fetch ahead, each with its guard: the loads that change with the step, or the whole."""
+    guarded = isinstance(value, Choose) and isinstance(value.args[2], Const) and not value.args[0].loads
+    guard, body = value.args[:2] if guarded else (const(True, BOOL), value)
+    loads = [load for load in body.loads if step in load.variables]
+    plain = all(isinstance(part, Op | Load) or not part.loads for part in walk(body))
+    if not plain or isinstance(body, Load) or not 0 < len(loads) <= _MAX_AWAITED or any(x.lookups for x in body.loads):
+        return {value: value}
+    if is_vector(guard) and not all(map(is_vector, loads)):
+        return {value: value}
+    return {load: choose(guard, load, const(0, load.dtype)) for load in loads}
