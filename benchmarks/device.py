@@ -15,6 +15,7 @@ import numpy as np
 import gpuconv
 from benchmarks import workloads
 from benchmarks.timing import error, median_ms
+from gpuconv.runtime.device.futures import in_order
 
 SOURCE = """
 struct Params { gain: f32, origin: vec3<f32> }
@@ -40,14 +41,12 @@ def pipeline(folder: Path, name: str = "resnet50-b32") -> None:
         session = gpuconv.Session(gpuconv.convert(folder / f"{name}.onnx", limits="adapter"), device=device)
         resident, result = device.tensor(x), device.tensor(y).upload().result()
 
+        def trip() -> gpuconv.Future:
+            resident.write(x)
+            return result.download()
+
         def transfers() -> None:
-            flying: deque[gpuconv.Future] = deque()
-            for _ in range(RUNS):
-                resident.write(x)
-                flying.append(result.download())
-                if len(flying) == 3:
-                    flying.popleft().result()
-            device.synchronize()
+            deque(in_order((trip() for _ in range(RUNS)), 3), maxlen=0)
 
         def compute() -> None:
             for _ in range(RUNS):

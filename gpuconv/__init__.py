@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from gpuconv.bundle import Bundle, load
     from gpuconv.plugins import operator, wgsl_operator
     from gpuconv.runtime.adapters import Adapter, adapters
-    from gpuconv.runtime.device import Device, Future, Kernel, Tensor
+    from gpuconv.runtime.device import Device, Future, Kernel, Stats, Tensor
     from gpuconv.runtime.session import Session
 
 __version__ = "0.1.0"
@@ -38,6 +38,7 @@ __all__ = [
     "ModelError",
     "OutOfMemoryError",
     "Session",
+    "Stats",
     "Tensor",
     "UnsupportedError",
     "UsageError",
@@ -58,7 +59,7 @@ _HOMES = {
     "Adapter": "runtime.adapters",
     "adapters": "runtime.adapters",
     "Session": "runtime.session",
-    **dict.fromkeys(["Device", "Future", "Kernel", "Tensor"], "runtime.device"),
+    **dict.fromkeys(["Device", "Future", "Kernel", "Stats", "Tensor"], "runtime.device"),
 }
 
 

@@ -17,6 +17,10 @@ def confined(*arguments, memory=2 * GIB, seconds=30, **limits):
         for name, value in {"DATA": memory, "CPU": seconds, "CORE": 0, **limits}.items():
             resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (value, value))
 
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), "OPENBLAS_NUM_THREADS": "1"}
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]),
+        "OPENBLAS_NUM_THREADS": "1",
+    }
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=environment, preexec_fn=confine, capture_output=True, text=True)

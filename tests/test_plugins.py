@@ -10,10 +10,12 @@ from flatbuffers import flexbuffers
 import gpuconv
 from gpuconv import plugins
 from gpuconv.cli import main
+from gpuconv.plugins import ops
 from gpuconv.target import TARGETS
 from tests.graphs import error, normal, parse, run
 from tests.importers.tfjs import models as tfjs
 from tests.importers.tflite import models as tflite
+from tests.runtime.device.shaders import each
 
 PLUGIN = Path(__file__).parents[1] / "examples" / "plugin.py"
 
@@ -58,6 +60,78 @@ def test_a_python_operator_runs_on_every_target(target, random):
         normal(random, 3, 7),
     )
     assert error(run(gpuconv.convert(model, targets=[target]), {"x": x})["y"], snake(x, 2)) < 1e-5
+
+
+def whole(x):
+    return (x * 9).astype(np.int32) if isinstance(x, np.ndarray) else (x * 9).cast("int32")
+
+
+W = np.float32([[1, 2], [3, 4], [5, 6], [7, 8]])
+ALIKE = {
+    "powers": lambda x: abs(x) ** 1.5 + 2**x,
+    "floats divided": lambda x: x % 0.75 + x // -0.75,
+    "integers divided": lambda x: whole(x) // 4 * 100 + whole(x) % -3,
+    "true division": lambda x: whole(x) / 4 + 1 / (x * x + 1),
+    "equality": lambda x: (whole(x) == 2) | (whole(x) != whole(-x)) & (x > 1),
+    "arrays": lambda x: (x * W[:, 0]) @ W,
+}
+ROW, COLUMN = np.indices((3, 4))
+BY_POSITION = {
+    "triangle": (
+        lambda x, i, j: ops.where(i == j, 1.0, ops.where(j < i, x[i, j] * j, 0)),
+        lambda x: np.where(ROW == COLUMN, 1, (COLUMN < ROW) * x * COLUMN),
+    ),
+    "clamped": (
+        lambda x, i, j: x[i - 1, j * 2] + x[-1, (j + 1) % 4] + j / 2,
+        lambda x: x[(ROW - 1).clip(0), (COLUMN * 2).clip(0, 3)] + x[-1, (COLUMN + 1) % 4] + COLUMN / 2,
+    ),
+    "picked by data": (lambda x, i, j: x[i, whole(x[i, j]) // 2], lambda x: x[ROW, (whole(x) // 2).clip(0, 3)]),
+}
+
+
+def computed(function, x):
+    gpuconv.operator("Mine")(function)
+    model = custom("(float[N, 4] x) => (float[?, ?] y) { m = example.Mine(x) y = Cast <to = 1> (m) }")
+    return run(gpuconv.convert(model, targets=["wasm"], dims={"N": (1, 3)}), {"x": x})["y"]
+
+
+@pytest.mark.parametrize("name", ALIKE)
+def test_pythons_operators_mean_what_numpys_do(name, random):
+    x = normal(random, 3, 4)
+    assert error(computed(ALIKE[name], x), ALIKE[name](x)) < 1e-5
+
+
+@pytest.mark.parametrize("name", BY_POSITION)
+def test_elements_can_be_computed_from_their_positions(name, random):
+    (element, expected), x = BY_POSITION[name], normal(random, 3, 4)
+    assert error(computed(lambda x: x.builder.map(x.shape, lambda i, j: element(x, i, j)), x), expected(x)) < 1e-5
+
+
+def test_a_sum_can_be_spelled_out(random):
+    def gram(x):
+        return x.builder.reduce("add", (4, 4), x.shape[:1], lambda i, j, k: x[k, i] * x[k, j]) / x.shape[0]
+
+    x = normal(random, 3, 4)
+    assert error(computed(gram, x), x.T @ x / 3) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x if x > 2 else -x, "use ops.where"),
+        (lambda x: x[0], "as many whole numbers"),
+        (lambda x: W, "not arrays"),
+    ],
+)
+def test_what_cannot_be_traced_is_refused(function, message):
+    with pytest.raises(gpuconv.UsageError, match=message):
+        computed(function, W.T)
+
+
+def test_a_typo_in_an_operators_wgsl_shows_its_line():
+    gpuconv.wgsl_operator("Typo", each("out[i] = nothing * a[i];"))
+    with pytest.raises(gpuconv.Error, match=r"line \d+ of the WGSL: .*nothing.*\n.*out\[i\] = nothing"):
+        gpuconv.Session(gpuconv.convert(custom("(float[3] x) => (float[3] y) { y = example.Typo(x) }")))
 
 
 def test_it_serves_the_other_formats_too(tmp_path, random):
@@ -115,11 +189,15 @@ def test_a_wgsl_operator_can_choose_its_shape_and_threads(random):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"targets": ["wasm"]}, "only on webgpu"), ({"limits": {"max_binding_bytes": 256}}, "cannot be split")],
+    [
+        ({"targets": ["wasm"]}, "only on webgpu"),
+        ({"limits": {"max_binding_bytes": 256}}, "cannot be split"),
+        ({"limits": {"max_workgroups": 3}}, "larger @workgroup_size"),
+    ],
 )
 def test_wgsl_is_refused_where_it_cannot_run(options, message):
     with pytest.raises(gpuconv.Error, match=message):
-        gpuconv.convert(BLENDS, dims={"N": 40}, **options)
+        gpuconv.convert(BLENDS, dims={"N": 400}, **options)
 
 
 def test_a_fault_in_a_plugin_names_its_line(tmp_path):

@@ -81,7 +81,7 @@ input_options = _together(
 kernel_options = _together(
     click.option("--entry", metavar="NAME", help="For a .wgsl file: the entry point, if it has several."),
     click.option("--threads", metavar="X,Y,Z", help="Its invocations.  [default: one for each element written]"),
-    _pairs("--param", "param", "NAME=VALUE", "A uniform of it, or a member of one: a number or a list."),
+    _pairs("--param", "param", "NAME=VALUE", "A uniform of it, a member of one, or an override: a number or a list."),
 )
 adapter_option = click.option(
     "--adapter",

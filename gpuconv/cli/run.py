@@ -60,7 +60,7 @@ def run(
     if settings := kernel_settings(source, options):
         refuse({"sequence": sequence}, "applies to a model")
         with open_call(settings, inputs, adapter or job.adapter) as call:
-            outputs, place = call.run(), call.device.adapter
+            outputs, place = call.run(), f"{call.device.adapter}, with {'x'.join(map(str, call.threads))} threads"
     else:
         feeds = _entries(inputs) if sequence else [inputs]
         bundle = job.open(source, options, feeds[0])
@@ -69,7 +69,7 @@ def run(
         with progress_bar() as progress, Session(bundle, adapter=adapter or job.adapter, progress=progress) as session:
             progress("running", 0, None)
             outputs = _stacked(list(session.map(feeds))) if sequence else session.run(feeds[0])
-        place = session.adapter
+        place = str(session.adapter)
     if result:
         write_file(result, pack_arrays(outputs))
     listing = terminal.table(["output", "type", "shape"], ["min", "max", "mean"])

@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gpuconv.errors import Error, UsageError
+from gpuconv.ir import builder as ir
 from gpuconv.ir import ops
-from gpuconv.ir.builder import Value
 from gpuconv.plugins.shader import ShaderOperator
+from gpuconv.plugins.values import Builder, Value, tensor_of
 
 __all__ = ["Value", "operator", "ops", "wgsl_operator"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_REGISTERED: dict[tuple[str | None, str], Callable[..., list[Value]]] = {}
+_REGISTERED: dict[tuple[str | None, str], Callable[..., list[ir.Value]]] = {}
 
 
 def operator(name: str, *, domain: str | None = None) -> Callable[[F], F]:
@@ -25,18 +26,18 @@ def operator(name: str, *, domain: str | None = None) -> Callable[[F], F]:
 
     Positional parameters are a node's inputs, and keywords its attributes. With no `domain`, any ONNX domain matches.
     """
-    if not isinstance(name, str):
-        raise UsageError('operator takes the name that the model uses, as in @gpuconv.operator("Swish")')
+    _require_name(name)
 
     def register(function: F) -> F:
         @wraps(function)
-        def build(*inputs: Value | None, **attributes: Any) -> list[Value]:
+        def build(*inputs: ir.Value | None, **attributes: Any) -> list[ir.Value]:
+            values = [None if value is None else Value(value, Builder(value.builder)) for value in inputs]
             with _blaming("the plugin"):
-                result = function(*inputs, **attributes)
-            results = list(result) if isinstance(result, list | tuple) else [result]
-            if not all(isinstance(value, Value) for value in results):
+                result = function(*values, **attributes)
+            results = list(map(tensor_of, result if isinstance(result, list | tuple) else [result]))
+            if None in results:
                 raise UsageError("the plugin must return tensors that are computed from its inputs, not arrays")
-            return results
+            return list(filter(None, results))
 
         _REGISTERED[domain, name] = build
         return function
@@ -60,10 +61,22 @@ def wgsl_operator(
     default the first input's), the invocations (one for each element), and the uniform's value (the attributes,
     and the number of elements in a member called `count`).
     """
-    operator(name, domain=domain)(ShaderOperator(source, entry, shape, threads, params).build)
+    _require_name(name)
+    shader = ShaderOperator(source, entry, shape, threads, params)
+
+    def build(*inputs: ir.Value, **attributes: Any) -> list[ir.Value]:
+        with _blaming("the plugin"):
+            return [shader.build(*inputs, **attributes)]
+
+    _REGISTERED[domain, name] = build
 
 
-def find(name: str, domain: str | None = None) -> Callable[..., list[Value]] | None:
+def _require_name(name: Any) -> None:
+    if not isinstance(name, str):
+        raise UsageError('an operator takes the name that the model uses, as in @gpuconv.operator("Swish")')
+
+
+def find(name: str, domain: str | None = None) -> Callable[..., list[ir.Value]] | None:
     return _REGISTERED.get((domain, name)) or _REGISTERED.get((None, name))
 
 

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from gpuconv import wgsl
 from gpuconv.errors import InputError, UsageError, choices
 from gpuconv.profile import stats
 from gpuconv.profile.measure import IN_FLIGHT, REPORT_VERSION, describe_adapter, rates
 from gpuconv.profile.repeats import repeat, warm
 from gpuconv.runtime.device import Device, Future, Tensor
+from gpuconv.runtime.device.futures import in_order
 from gpuconv.runtime.device.layout import layout_for
 from gpuconv.runtime.webgpu.timing import has_timestamps, time_passes
 from gpuconv.text import decode
@@ -38,12 +40,13 @@ class Call:
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from None
         start = time.perf_counter()
-        self.device, self.kernel = device, device.kernel(source, entry)
+        constants = {name: params[name] for name in wgsl.override_names(source) if name in params}
+        self.device, self.kernel = device, device.kernel(source, entry, constants=constants)
         self.compile_ms = (time.perf_counter() - start) * 1e3
         bindings = self.kernel.bindings
         for name in {*arrays, *shapes}.difference(bindings):
             raise InputError(f"{self.kernel.name} uses no binding called {name!r}; {choices(name, bindings)}")
-        self.arrays, self.numbers, unused = dict(arrays), {}, dict(params)
+        self.arrays, self.numbers, unused = dict(arrays), {}, {k: v for k, v in params.items() if k not in constants}
         for name, binding in bindings.items():
             kind, scalar = binding.type, binding.type.scalar
             if name in arrays:
@@ -67,7 +70,26 @@ class Call:
         self.outputs = [name for name, binding in bindings.items() if binding.access == "write"]
         if not self.outputs:
             raise UsageError(f"{self.kernel.name} writes no binding, so there is nothing to show")
-        self.threads = threads or (self._length(self.outputs[0]),)
+        self.threads = threads or (self._usual_threads(),)
+
+    def _usual_threads(self) -> int:
+        """One for each element written, where that is not a mere guess."""
+        if self.kernel.workgroup_size[1:] != (1, 1):
+            raise UsageError(
+                f"{self.kernel.name} has workgroups of several axes; give its invocations, as --threads 640x480"
+            )
+        lengths = {
+            name: self._length(name)
+            for name in self.arrays
+            if name in self.outputs or self.kernel.bindings[name].type.runtime_sized
+        }
+        written, longest = max(lengths[name] for name in self.outputs), max(lengths, key=lengths.__getitem__)
+        if lengths[longest] > written:
+            raise UsageError(
+                f"{self.kernel.name} reads more than it writes, so its invocations are unclear; give "
+                f"--threads {lengths[longest]} to cover {longest}, or --threads {written} to cover the result"
+            )
+        return written
 
     def _length(self, name: str) -> int:
         """In the binding's own elements, such as vectors or structs."""
@@ -78,7 +100,7 @@ class Call:
 
     def record(self) -> dict[str, Tensor]:
         tensors = {name: self.device.tensor(array, copy=False) for name, array in self.arrays.items()}
-        self.kernel(threads=self.threads, **tensors, **self.numbers)
+        self.kernel(tensors, self.numbers, threads=self.threads)
         return tensors
 
     def start(self) -> Future[list[np.ndarray]]:
@@ -102,11 +124,7 @@ def profile_call(call: Call, runs: int | None, seconds: float) -> dict[str, Any]
         return (time.perf_counter() - start) * 1e3
 
     def pipelined(count: int) -> None:
-        flying: deque[Future[Any]] = deque()
-        for number in range(count):
-            flying.append(call.start())
-            while len(flying) >= IN_FLIGHT or (flying and number == count - 1):
-                flying.popleft().result()
+        deque(in_order((call.start() for _ in range(count)), IN_FLIGHT), maxlen=0)
 
     before, first = device.stats, timed(call.run)
     sent, received = (

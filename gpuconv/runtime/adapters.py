@@ -8,10 +8,10 @@ import re
 import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 from gpuconv.errors import DeviceError
+from gpuconv.runtime.process import note_driver, once
 from gpuconv.target import Limits
 
 KINDS = ("discrete", "integrated", "unknown", "cpu", "software")  # fastest first
@@ -61,7 +61,7 @@ def missing() -> dict[str, str]:
     return {target: str(error) for target in _FINDERS if (error := _found(target)[1])}
 
 
-@cache
+@once
 def _found(target: str) -> tuple[list[Adapter], DeviceError | None]:
     """The adapters of one target, or why there are none. Looking is slow, so it waits until it is needed."""
     if sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ:
@@ -80,6 +80,7 @@ def _webgpu_adapters() -> list[Adapter]:
 
     from gpuconv.runtime.webgpu.device import native
 
+    note_driver("webgpu")
     native()  # loading it makes wgpu's first calls quicker
     logger = logging.getLogger("wgpu")
     level = logger.level

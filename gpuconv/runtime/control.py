@@ -1,14 +1,13 @@
 """Follows a plan's statements. Steps are gathered, and go to the device only when the host needs an answer."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuconv.bundle.manifest import Manifest, Plan, Statement, evaluate
 from gpuconv.errors import InputError
 
 
-@dataclass(frozen=True)
-class Leg:
+class Leg(NamedTuple):
     """One trip to the device: the inputs go up, the steps run, and the outputs and some words come back."""
 
     steps: range
@@ -18,6 +17,11 @@ class Leg:
 
 
 Travel = Callable[[Leg, Mapping[str, int]], Sequence[int]]  # makes a trip at the given sizes, and gives its words
+
+
+def fault(plan: Plan, status: int) -> InputError:
+    """What a status word that is not 0 says, read as an int32."""
+    return InputError(plan.messages[-1 - status])
 
 
 class Replay:
@@ -61,7 +65,7 @@ class Replay:
         assert statement.view is not None
         [value] = self._flush(statement.view)
         if value and not statement.symbols:
-            raise InputError(self._plan.messages[-1 - value])
+            raise fault(self._plan, value)
         for name in statement.symbols:
             if not self._symbols[name].min <= value <= self._symbols[name].max:
                 raise InputError(f"{statement.message} (it is {value})")

@@ -1,6 +1,7 @@
 """Checks the arrays given to a run against a bundle's interface."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -42,13 +43,13 @@ def _as_array(tensor: Tensor, value: Any) -> Any:
         raise InputError(
             f"input {tensor.name!r} is not an array; give it as {tensor.dtype} {describe(tensor)}"
         ) from None
+    if tensor.dtype == tensor.storage and array.dtype == tensor.dtype:
+        return array
     if tensor.image and array.dtype != np.uint32:
         return _packed(tensor, array)
     if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # numpy builds the name anew each time
         array = array.astype(np.float32)
     dtype, storage = np.dtype(tensor.dtype.replace("bfloat16", "float32")), np.dtype(tensor.storage)
-    if array.dtype == dtype == storage:
-        return array
     if array.dtype.kind not in ("iu" if dtype.kind in "iu" else dtype.kind):
         raise InputError(f"input {tensor.name!r} is {array.dtype}, but the model takes {dtype}; convert it to {dtype}")
     narrowest = dtype if dtype.itemsize <= storage.itemsize else storage
@@ -70,10 +71,17 @@ def _as_array(tensor: Tensor, value: Any) -> Any:
 
 def _as_tensor(tensor: Tensor, value: DeviceTensor) -> DeviceTensor:
     """Its values cannot be checked, so its type must be one whose values all fit."""
-    able = {tensor.dtype, *([tensor.storage] if tensor.dtype.endswith("64") else [])}
-    if value.dtype.name not in (able | {"float32", "float16"} if tensor.storage == "float32" else able):
+    if not _all_fit(value.dtype, tensor.dtype, tensor.storage):
         raise InputError(f"input {tensor.name!r} is a tensor of {value.dtype}, but the model takes {tensor.dtype}")
     return value
+
+
+@cache
+def _all_fit(given: np.dtype, dtype: str, storage: str) -> bool:
+    """A device holds 64-bit types in 32 bits, so those count alike."""
+    if storage == "float32":
+        return given.kind == "f" or given.name == "bfloat16"
+    return given.name.replace("64", "32") == dtype.replace("64", "32")
 
 
 def _packed(tensor: Tensor, picture: np.ndarray) -> np.ndarray:

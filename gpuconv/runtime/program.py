@@ -1,6 +1,5 @@
 """What every target's runtime does alike: sizes, guards, and moving inputs and outputs piece by piece."""
 
-import dataclasses
 import math
 import time
 from abc import ABC, abstractmethod
@@ -15,8 +14,9 @@ import numpy as np
 from gpuconv.bundle import Bundle
 from gpuconv.bundle.manifest import Manifest, Piece, Plan, Pool, evaluate
 from gpuconv.errors import InputError
-from gpuconv.runtime.control import Leg, Replay
+from gpuconv.runtime.control import Leg, Replay, fault
 from gpuconv.runtime.copying import copy_arrays
+from gpuconv.runtime.process import uninterrupted
 
 _SIZES_KEPT = 64
 
@@ -100,8 +100,8 @@ class Program(ABC):
         self.seconds[stage] = time.perf_counter() - start
 
     def sized(self, sizes: Mapping[str, int], leg: Leg | None = None) -> Sized:
-        key = tuple(sizes.get(symbol.name, symbol.min) for symbol in self.manifest.symbols), leg or self.whole
-        if key not in self._sized:
+        key = tuple([sizes.get(symbol.name, symbol.min) for symbol in self.manifest.symbols]), leg or self.whole
+        if not (found := self._sized.get(key)):
             sizes, leg, io = {s.name: size for s, size in zip(self.manifest.symbols, key[0])}, key[1], self.plan.io
             check_guards(self.manifest, self.plan, sizes)
             if len(self._sized) >= _SIZES_KEPT:
@@ -116,8 +116,8 @@ class Program(ABC):
             status = [io.status] if io.status is not None and (leg.outputs or self.plan.target != "webgl") else []
             words = [Box(view, (), ()) for view in (*status, *leg.words)]
             grids = [[evaluate(side, sizes) for side in self.plan.steps[step].grid] for step in leg.steps]
-            self._sized[key] = self.prepare(Sized(sizes, inputs, outputs, shapes, words, leg.steps, grids))
-        return self._sized[key]
+            found = self._sized[key] = self.prepare(Sized(sizes, inputs, outputs, shapes, words, leg.steps, grids))
+        return found
 
     def run(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
         sized = self.sized(*self.replay(arrays, sizes))
@@ -126,26 +126,29 @@ class Program(ABC):
 
     def replay(self, arrays: Sequence[np.ndarray] | None, sizes: Mapping[str, int]) -> tuple[Mapping[str, int], Leg]:
         """Make every trip but the last, and give that. Without arrays, the inputs are on the device already."""
-        leg, self._visits = self.whole, {}
+        self._visits = {}
+        if self.plan.control is None:
+            self.last_sizes = sizes
+            return sizes, self.whole
 
         def travel(leg: Leg, sizes: Mapping[str, int]) -> list[int]:
-            self._travel(arrays or (), self.sized(sizes, leg if arrays else dataclasses.replace(leg, inputs=False)))
+            self._travel(arrays or (), self.sized(sizes, leg if arrays else leg._replace(inputs=False)))
             return list(map(self._word, leg.words))
 
-        if self.plan.control is not None:
-            check_guards(self.manifest, self.plan, sizes)
-            replay = Replay(self.manifest, self.plan, sizes, travel)
-            leg, sizes = replay.run(), replay.sizes
-        self.last_sizes = sizes
-        return sizes, leg
+        check_guards(self.manifest, self.plan, sizes)
+        replay = Replay(self.manifest, self.plan, sizes, travel)
+        leg, self.last_sizes = replay.run(), replay.sizes
+        return replay.sizes, leg
 
     def _travel(self, arrays: Sequence[np.ndarray], sized: Sized) -> None:
-        self._write_inputs(arrays, sized)
-        self.execute(sized)
-        self._visits[sized.steps] = sized, self._visits.get(sized.steps, (sized, 0))[1] + 1
-        if sized.words and sized.words[0].view == self.plan.io.status and (status := self._word(sized.words[0].view)):
-            self.clear_status()
-            raise InputError(self.plan.messages[-1 - status])
+        with uninterrupted:
+            self._write_inputs(arrays, sized)
+            self.execute(sized)
+            self._visits[sized.steps] = sized, self._visits.get(sized.steps, (sized, 0))[1] + 1
+            view = self.plan.io.status
+            if sized.words and sized.words[0].view == view and (status := self._word(view)):
+                self.clear_status()
+                raise fault(self.plan, status)
 
     def write_state(self, number: int, array: np.ndarray) -> None:
         tensor = self.manifest.inputs[number]
@@ -199,19 +202,23 @@ class Program(ABC):
         return int(self._array(view, "int32", (), upload=False))
 
     def _write_inputs(self, arrays: Sequence[np.ndarray], sized: Sized) -> None:
-        for tensor, boxes, array in zip(self.manifest.inputs, sized.inputs, arrays):
-            for box in boxes:
-                copy_arrays([(self._array(box.view, tensor.storage, box.shape, upload=True), array[box.where])])
+        copy_arrays(
+            [
+                (self._array(box.view, tensor.storage, box.shape, upload=True), array[box.where])
+                for tensor, boxes, array in zip(self.manifest.inputs, sized.inputs, arrays)
+                for box in boxes
+            ]
+        )
         if self.plan.io.sizes is not None:
             self._array(self.plan.io.sizes, "uint32", (len(sized.sizes),), upload=True)[:] = [*sized.sizes.values()]
 
     def _read_outputs(self, sized: Sized) -> dict[str, np.ndarray]:
-        outputs = {}
+        outputs, pairs = {}, []
         for tensor, boxes, shape in zip(self.manifest.outputs, sized.outputs, sized.output_shapes):
             array = outputs[tensor.name] = np.empty(shape, tensor.dtype)
             for box in boxes:
-                with np.errstate(over="ignore"):
-                    copy_arrays([(array[box.where], self._array(box.view, tensor.storage, box.shape, upload=False))])
+                pairs.append((array[box.where], self._array(box.view, tensor.storage, box.shape, upload=False)))
+        copy_arrays(pairs)
         return outputs
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib import import_module
@@ -16,8 +15,9 @@ from gpuconv.errors import Error, UsageError
 from gpuconv.progress import Progress, quiet
 from gpuconv.runtime.adapters import Adapter, choose_adapter
 from gpuconv.runtime.device import Device, Future, Tensor
-from gpuconv.runtime.device.futures import Stream
-from gpuconv.runtime.device.tensor import Faults
+from gpuconv.runtime.device.futures import Stream, in_order
+from gpuconv.runtime.device.tensor import Faults, raise_faults
+from gpuconv.runtime.process import require_driver
 from gpuconv.runtime.program import Program, check_guards
 from gpuconv.runtime.state import State
 from gpuconv.runtime.webgpu.program import WebGpuProgram
@@ -65,6 +65,7 @@ class Session:
         self._owns_device = device is None
         self._program: Program | None
         runtime = "browser" if self.adapter.kind == "chromium" else self.target
+        require_driver(runtime)
         if runtime == "webgpu":
             self.device = device or Device(self.adapter)
             self._program = WebGpuProgram(bundle, self.plan, self.device._queue, progress)
@@ -85,6 +86,7 @@ class Session:
     @property
     def program(self) -> Program:
         """The target's side of the session, for the profiler."""
+        require_driver(self.target)
         if self._program is None:
             raise UsageError("the session is closed; open a new one")
         return self._program
@@ -109,8 +111,7 @@ class Session:
             earlier, self._faults = self._inherited(inputs), ()
             check_guards(self.manifest, self.plan, sizes)  # a run that is refused leaves the state as it is
             with self._state.carried(program, arrays, inputs):
-                for fault in earlier:
-                    fault.result()
+                raise_faults(earlier)
                 return program.run(arrays, sizes)
 
     def _record(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Tensor], Device, Faults]:
@@ -135,6 +136,7 @@ class Session:
     def run_async(self, inputs: Mapping[str, Any]) -> Future[Arrays]:
         """Start a run. The future gives its outputs as arrays, or its error. The inputs may be changed at once."""
         try:
+            require_driver(self.target)
             if self.device and (self.plan.control is None or _tensors(inputs)):
                 self._later.finish()
                 return _fetch(*self._record(inputs))
@@ -151,15 +153,14 @@ class Session:
 
     def map(self, inputs: Iterable[Mapping[str, Any]], *, in_flight: int = 3) -> Iterator[Arrays]:
         """The outputs for each set of inputs, in order. One run's transfers overlap the work of the others."""
-        if not isinstance(in_flight, int) or in_flight < 1 or isinstance(inputs, Mapping):
+        if (
+            not isinstance(in_flight, int)
+            or in_flight < 1
+            or isinstance(inputs, Mapping)
+            or not isinstance(inputs, Iterable)
+        ):
             raise UsageError("map takes an iterable of dicts, and an in_flight of 1 or more")
-        flying: deque[Future[Arrays]] = deque()
-        for feed in inputs:
-            flying.append(self.run_async(feed))
-            if len(flying) >= in_flight:
-                yield flying.popleft().result()
-        while flying:
-            yield flying.popleft().result()
+        return in_order(map(self.run_async, inputs), in_flight)
 
     @property
     def state(self) -> dict[str, tuple[int, ...]]:
@@ -206,8 +207,7 @@ def _fetch(outputs: dict[str, Tensor], device: Device, faults: Faults) -> Future
         fetches = {name: tensor._fetch() for name, tensor in outputs.items()}
 
         def finish() -> Arrays:
-            for fault in faults:
-                fault.result()
+            raise_faults(faults)
             return {name: fetch() for name, fetch in fetches.items()}
 
         return device._queue.then(finish)

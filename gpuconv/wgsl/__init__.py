@@ -2,7 +2,19 @@
 
 from gpuconv.wgsl.entry import Binding, Entry, reflect
 from gpuconv.wgsl.fitting import is_plain, packed_bytes
+from gpuconv.wgsl.overrides import override_names, with_overrides
 from gpuconv.wgsl.packing import pack, unpack
 from gpuconv.wgsl.types import Type
 
-__all__ = ["Binding", "Entry", "Type", "is_plain", "pack", "packed_bytes", "reflect", "unpack"]
+__all__ = [
+    "Binding",
+    "Entry",
+    "Type",
+    "is_plain",
+    "override_names",
+    "pack",
+    "packed_bytes",
+    "reflect",
+    "unpack",
+    "with_overrides",
+]

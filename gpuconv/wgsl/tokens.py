@@ -24,6 +24,7 @@ class Token(NamedTuple):
     kind: str  # "name", "number", "mark" or "end"
     text: str
     line: int
+    at: int = 0  # in the source
 
     def __str__(self) -> str:
         return "the end" if self.kind == "end" else repr(self.text[:40])
@@ -43,7 +44,7 @@ def tokenize(source: str) -> list[Token]:
             raise fault(line, f"{(match[0] if match else source[at])[:40]!r} is not WGSL")
         end = _comment_end(source, at, line) if match.lastgroup == "comment" else match.end()
         if match.lastgroup in ("name", "number", "mark"):
-            tokens.append(Token(match.lastgroup, match[0], line))
+            tokens.append(Token(match.lastgroup, match[0], line, at))
         line += source.count("\n", at, end)
         at = end
     return tokens

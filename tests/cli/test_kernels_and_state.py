@@ -19,6 +19,8 @@ def folder(tmp_path, monkeypatch, random):
     Path("scale.wgsl").write_text(SCALE, encoding="utf-8-sig")
     Path("swap.wgsl").write_text(each("out[i] = a[i].zyx;", "vec3f", "vec3f"), encoding="utf-16", newline="\r\n")
     Path("bad.wgsl").write_text(each("out[i] = nothing;"))
+    Path("gain.wgsl").write_text(each("out[i] = a[i] * gain;", header="override gain = 1.0;"))
+    Path("flat.wgsl").write_text(each("out[i] = a[i];").replace("size(64)", "size(8, 8)"))
     np.save("x.npy", normal(random, 70, 3).astype(np.float64))
 
 
@@ -33,6 +35,12 @@ def test_run_binds_files_and_parameters_by_name():
     assert error(np.load("y.npz")["data"], 2 * x + 1) < 1e-6 and error(np.load("z.npz")["out"], x[:, ::-1]) < 1e-6
     assert main(f"run {SCALED} --threads 64 -o y.npz".split()) == 0
     assert error(np.load("y.npz")["data"].ravel()[64:], x.ravel()[64:]) < 1e-6
+
+
+def test_a_parameter_may_be_an_override_and_the_threads_are_shown(capsys):
+    assert main(["run", "gain.wgsl", "--input", "a=x.npy", "--param", "gain=3", "-o", "y.npz"]) == 0
+    assert error(np.load("y.npz")["out"], 3 * np.load("x.npy")) < 1e-6
+    assert "with 210 threads" in " ".join(capsys.readouterr().out.split())
 
 
 def test_profile_reports_rates_and_throughput_for_kernels_and_models(capsys):
@@ -54,6 +62,8 @@ def test_profile_reports_rates_and_throughput_for_kernels_and_models(capsys):
         (f"{SCALED} --threads many", "counts invocations"),
         (f"{SCALED} --precision fp16", "applies to a model"),
         ("swap.wgsl --input b=x.npy", "no binding called 'b'"),
+        ("gain.wgsl --input a=x.npy --shape out=16", "--threads 210 to cover a"),
+        ("flat.wgsl --input a=x.npy", "--threads 640x480"),
         ("none.wgsl", "cannot read"),
         ("m.onnx --threads 4", "applies to a .wgsl file"),
     ],

@@ -5,10 +5,10 @@ import shutil
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from typing import Any, TypeVar
 
 from gpuconv.errors import DeviceError
+from gpuconv.runtime.process import once
 
 T = TypeVar("T")
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome", "microsoft-edge")
@@ -68,6 +68,6 @@ class Chromium:
         return self._thread.submit(work).result()
 
 
-@cache
+@once
 def open_chromium(has_gpu: bool) -> Chromium:
     return Chromium(has_gpu)

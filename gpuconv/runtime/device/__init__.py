@@ -3,20 +3,20 @@
 import math
 import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from gpuconv.errors import InputError, UsageError
 from gpuconv.runtime.adapters import Adapter, find_adapter
+from gpuconv.runtime.device.arrays import host_array, narrowed
 from gpuconv.runtime.device.convert import Converter
 from gpuconv.runtime.device.futures import Future
 from gpuconv.runtime.device.kernel import Kernel
-from gpuconv.runtime.device.layout import narrowed
 from gpuconv.runtime.device.pool import Stats
 from gpuconv.runtime.device.queue import Queue
-from gpuconv.runtime.device.tensor import Tensor, download, host_array, place
+from gpuconv.runtime.device.tensor import Tensor, download, place
 from gpuconv.target import parse_size
 
 __all__ = ["Device", "Future", "Kernel", "Stats", "Tensor"]
@@ -57,10 +57,10 @@ class Device:
         with self._queue:
             return Tensor(self, sizes, kind, None)
 
-    def kernel(self, source: str, entry: str | None = None) -> Kernel:
-        """Compile a compute entry point of some WGSL, or its only one."""
+    def kernel(self, source: str, entry: str | None = None, *, constants: Mapping[str, Any] | None = None) -> Kernel:
+        """Compile a compute entry point of some WGSL, or its only one. `constants` sets its `override` declarations."""
         with self._queue:
-            return Kernel(self, source, entry)
+            return Kernel(self, source, entry, constants)
 
     def upload(self, *tensors: Tensor) -> Future[tuple[Tensor, ...]]:
         """Upload now, rather than at the first use. The buffers are written in parallel."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gpuconv import wgsl
 from gpuconv.errors import InputError
 from gpuconv.runtime.device.kernel import Kernel
-from gpuconv.runtime.device.layout import FLOAT16, Layout
+from gpuconv.runtime.device.layout import FLOAT16, FLOAT32, Layout, dense
 from gpuconv.runtime.device.tensor import Tensor
 from gpuconv.runtime.webgpu.link import Copy
 from gpuconv.wgsl.fitting import fit, row_major
@@ -63,9 +63,18 @@ class Converter:
         if not old.padded and not new.padded and not any(halves):  # small integers read alike, signed or not
             tensor._layout = new
             return
+        plain, other = (new, old) if old.padded else (old, new)
+        if not plain.padded and plain.scalar == FLOAT16 and other.padded and other.scalar == FLOAT32:
+            self.convert(tensor, dense(tensor.shape, FLOAT32))
+            self.convert(tensor, new)
+            return
         if old.padded or new.padded:
             before, after = _fields(tensor, old), _fields(tensor, new)
-            if before.keys() != after.keys() or any(len(shape) > _RANK for _, shape, _ in before.values()):
+            if (
+                not before
+                or before.keys() != after.keys()
+                or any(len(shape) > _RANK for _, shape, _ in before.values())
+            ):
                 raise _refusal(tensor, new)
             entry, jobs = "spread", [_job(before[field], after[field]) for field in before]
         else:
@@ -94,7 +103,7 @@ def _fields(tensor: Tensor, layout: Layout) -> dict[Any, Run]:
         return {((), tensor.dtype.kind): (0, tensor.shape, row_major(tensor.shape, 4))}
     leaves = fit(layout.padded, tensor.shape, tensor.dtype, "the tensor").leaves if layout.padded else ()
     if not leaves or any(leaf.type.size != 4 for leaf in leaves):
-        raise _refusal(tensor, layout)
+        return {}
     return {(leaf.fields, leaf.host.kind): (leaf.offset, leaf.shape, leaf.strides) for leaf in leaves}
 
 
@@ -106,6 +115,6 @@ def _job(before: Run, after: Run) -> dict[str, Any]:
 
 def _refusal(tensor: Tensor, new: Layout) -> InputError:
     return InputError(
-        f"{tensor} lies on the device as {tensor.layout}, which cannot become {new.padded or new.scalar} there; "
+        f"{tensor} lies on the device as {tensor.layout}, which cannot become {new} there; "
         "declare it alike in both kernels"
     )

@@ -3,11 +3,15 @@
 import concurrent.futures
 import threading
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
+
+from gpuconv.errors import DeviceError
+from gpuconv.runtime.process import uninterrupted
 
 T = TypeVar("T")
 _PATIENCE_SECONDS = 0.001
+_here = threading.local()
 
 
 class Future(concurrent.futures.Future[T]):
@@ -19,9 +23,18 @@ class Future(concurrent.futures.Future[T]):
         self.set_running_or_notify_cancel()
 
     def result(self, timeout: float | None = None) -> T:
-        if self._hurry and timeout is None and not self.done():
-            self._hurry(self)
+        self._do_now(timeout)
         return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._do_now(timeout)
+        return super().exception(timeout)
+
+    def _do_now(self, timeout: float | None) -> None:
+        """With a timeout the work is left to the stream's thread, unless this is a callback, which may hold that up."""
+        with uninterrupted:
+            if self._hurry and (timeout is None or getattr(_here, "in_callback", False)) and not self.done():
+                self._hurry(self)
 
     def __await__(self) -> Generator[Any, None, T]:
         import asyncio
@@ -34,39 +47,82 @@ class Stream:
 
     def __init__(self, name: str) -> None:
         self._jobs: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
+        self._unfinished: set[Future[Any]] = set()
         self._turn = threading.RLock()
         self._worker = concurrent.futures.ThreadPoolExecutor(1, name)
 
     def add(self, future: Future[T], job: Callable[[], T], *, wake: bool = True) -> Future[T]:
         """Without `wake`, the caller is about to ask for the result, which saves handing over between threads."""
-        self._jobs.append((future, job))
-        if wake:
-            self._worker.submit(self.finish, future)
+        with uninterrupted:
+            self._unfinished.add(future)
+            self._jobs.append((future, job))
+            try:
+                if wake:
+                    self._worker.submit(self.finish, future)
+            except RuntimeError:  # once the main thread has ended, no pool takes work
+                self.finish(future)
         return future
 
     def finish(self, last: Future[Any] | None = None) -> None:
         """Do the jobs up to that of a future, or all."""
-        while last is None or not last.done():
-            if last is None:
-                self._turn.acquire()
-            elif not self._turn.acquire(blocking=False):
-                # The thread that has the turn may keep it for later jobs, long after this future is done.
-                concurrent.futures.wait([last], _PATIENCE_SECONDS)
-                continue
-            try:
-                if not any(last in (None, future) for future, _ in tuple(self._jobs)):
+        while self._unfinished if last is None else last in self._unfinished:
+            with uninterrupted:
+                if not self._do_next(last):
                     return
-                (future, job), result, error = self._jobs.popleft(), None, None
-                try:
-                    result = job()
-                except BaseException as caught:
-                    error = caught
-            finally:
-                self._turn.release()
-            # Callbacks run here, where they may use the device or wait for other futures.
-            if error is None:
-                future.set_result(result)
-                continue
+
+    def _do_next(self, last: Future[Any] | None) -> bool:
+        """Whether there may be more to do."""
+        if last is None:
+            self._turn.acquire()
+        elif not self._turn.acquire(blocking=False):
+            # The thread that has the turn may keep it for later jobs, long after this future is done.
+            concurrent.futures.wait([last], _PATIENCE_SECONDS)
+            return True
+        try:
+            if not self._jobs or (last and last not in self._unfinished):
+                return False
+            (future, job), result, error = self._jobs.popleft(), None, None
+            try:
+                result = job()
+            except BaseException as caught:
+                error = caught
+            self._unfinished.remove(future)
+        finally:
+            self._turn.release()
+        _settle(future, result, error)
+        return True
+
+
+def _settle(future: Future[T], result: Any, error: BaseException | None) -> None:
+    """Callbacks run here, outside any turn, where they may use the device or wait for other futures."""
+    before, _here.in_callback = getattr(_here, "in_callback", False), True
+    try:
+        if error is None:
+            future.set_result(result)
+        elif isinstance(error, Exception):
             future.set_exception(error)
-            if not isinstance(error, Exception):
-                raise error
+        else:  # it belongs to this thread, and not to whoever asks for the result
+            future.set_exception(DeviceError("the work was interrupted; start it again"))
+            raise error
+    finally:
+        _here.in_callback = before
+
+
+def in_order(started: Iterable[Future[T]], in_flight: int) -> Iterator[T]:
+    """The results, with up to that many under way. If starting one fails, those before it still come."""
+    flying: deque[Future[T]] = deque()
+    source, failure = iter(started), None
+    while True:
+        try:
+            flying.append(next(source))
+        except StopIteration:
+            break
+        except Exception as error:
+            failure = error
+            break
+        if len(flying) >= in_flight:
+            yield flying.popleft().result()
+    while flying:
+        yield flying.popleft().result()
+    if failure:
+        raise failure

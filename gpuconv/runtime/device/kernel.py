@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from gpuconv.errors import DeviceError, InputError, LimitError, UsageError, choi
 from gpuconv.runtime.device.layout import Layout, layout_for
 from gpuconv.runtime.device.queue import Queue
 from gpuconv.runtime.device.tensor import Tensor, open_faults, place
-from gpuconv.runtime.webgpu.device import BINDING_TYPES, device_errors
+from gpuconv.runtime.webgpu.device import BINDING_TYPES, compile_error, device_errors
 from gpuconv.runtime.webgpu.link import Dispatch
 from gpuconv.target import format_size
+from gpuconv.wgsl.types import Array, Vector
 
 if TYPE_CHECKING:
     from gpuconv.runtime.device import Device
@@ -29,7 +31,12 @@ Bound = tuple[Any, int, int]  # a buffer, an offset and a size
 class Kernel:
     """`Device.kernel` makes one. `bindings` describes the arguments that it takes."""
 
-    def __init__(self, device: Device, source: str, entry: str | None) -> None:
+    def __init__(
+        self, device: Device, source: str, entry: str | None, constants: Mapping[str, Any] | None = None
+    ) -> None:
+        typed = source
+        if constants is not None and isinstance(source, str):
+            source = wgsl.with_overrides(source, constants)
         found = wgsl.reflect(source, entry)
         self.device, self.name, self.workgroup_size = device, found.name, found.workgroup_size
         self.bindings = {binding.name: binding for binding in found.bindings}
@@ -52,56 +59,72 @@ class Kernel:
         except DeviceError as error:
             if "device is lost" in str(error):
                 raise
-            raise UsageError(_compile_error(str(error), source)) from None
+            raise UsageError(compile_error(str(error), typed)) from None
 
-    def __call__(self, /, *unnamed: Any, threads: Any = None, **arguments: Any) -> None:
+    def __call__(self, /, *mappings: Mapping[str, Any], threads: Any = None, **arguments: Any) -> None:
         """Record a call, with `threads` invocations: a number, or up to three as (x, y, z).
 
         Whole workgroups run, so the kernel must ignore the invocations past its data. What it writes must be a
-        tensor; what it only reads may also be a number, a tuple, a dict or an array.
+        tensor; what it only reads may also be a number, a tuple, a dict or an array. Arguments may also come in a
+        dict, for a binding that is itself called `threads`.
         """
-        if unnamed:
-            raise UsageError(
-                f"arguments go by the names of the bindings: {', '.join(f'{n}=...' for n in self.bindings)}"
-            )
-        grid, queue = self._grid(threads), self._queue
+        for mapping in mappings:
+            if not isinstance(mapping, Mapping):
+                names = ", ".join(f"{name}=..." for name in self.bindings)
+                raise UsageError(f"arguments go by the names of the bindings: {names}")
+            arguments = {**mapping, **arguments}
         if arguments.keys() != self.bindings.keys():
             raise UsageError(self._mismatch(arguments))
+        grid, queue = self._grid(threads), self._queue
+        tensors: dict[str, tuple[Tensor, Layout | None]] = {}
+        numbers = {}
+        for name, binding in self.bindings.items():
+            value = arguments[name]
+            if isinstance(value, Tensor):
+                tensors[name] = value, self._layout(binding, value, tensors)
+            elif binding.access == "write":
+                raise InputError(f"the kernel writes {name}, so that must be a tensor; use device.tensor(array)")
+            elif binding.access == "uniform":
+                numbers[name] = wgsl.pack(binding.type, value, name)
+            else:
+                tensors[name] = self._by_value(binding, value)
         with queue:
-            tensors: dict[str, tuple[Tensor, Layout | None]] = {}
-            numbers = {}
-            for name, binding in self.bindings.items():
-                value = arguments[name]
-                if isinstance(value, Tensor):
-                    tensors[name] = value, self._layout(binding, value, tensors)
-                elif binding.access == "write":
-                    raise InputError(f"the kernel writes {name}, so that must be a tensor; use device.tensor(array)")
-                elif binding.access == "uniform":
-                    numbers[name] = wgsl.pack(binding.type, value, name)
-                else:
-                    data = wgsl.pack(binding.type, value, name)
-                    tensors[name] = (
-                        Tensor(self.device, data.shape, data.dtype, data),
-                        Layout(data.dtype, None, len(data)),
-                    )
-                    self._require_fit(binding, len(data))
             if 0 in grid:
                 return
+            bound, placed, faulty = {}, True, False
             for name, (tensor, layout) in tensors.items():
                 if layout is None:
-                    raise InputError(
-                        f"{name} is empty, and a kernel cannot bind an empty tensor; call it with threads=0"
-                    )
-                if tensor._layout != layout:
-                    place(list(tensors.values()))
-            bound = {name: (t._buffer, 0, layout.bytes) for name, (t, layout) in tensors.items() if layout}
+                    raise InputError(f"{name} is empty, and a kernel cannot bind that; call it with threads=0")
+                placed, faulty = placed and tensor._layout == layout, faulty or bool(tensor._faults)
+            if not placed:
+                place(list(tensors.values()))
+            for name, (tensor, layout) in tensors.items():
+                bound[name] = tensor._buffer, 0, layout.bytes if layout else 0
             for name, data in numbers.items():
                 bound[name] = *queue.numbers(data), len(data)
             self._record(queue, bound, grid)
-            if any(tensor._faults for tensor, _ in tensors.values()):
-                faults = open_faults(tensor._faults for tensor, _ in tensors.values())
-                for name, (tensor, _) in tensors.items():
-                    tensor._faults = faults if self.bindings[name].access == "write" else tensor._faults
+            if faulty:
+                self._pass_on_faults({name: tensor for name, (tensor, _) in tensors.items()})
+
+    def _by_value(self, binding: wgsl.Binding, value: Any) -> tuple[Tensor, Layout | None]:
+        kind = binding.type
+        width = kind.element.count if isinstance(kind, Array) and isinstance(kind.element, Vector) else None
+        if width in (2, 4) and isinstance(value, np.ndarray) and not value.size % width and not value.dtype.names:
+            value = value.reshape(-1, width)  # as for a tensor, whole vectors may be read from any shape
+        data = wgsl.pack(kind, value, binding.name)
+        self._require_fit(binding, len(data))
+        empty = isinstance(kind, Array) and not (len(value) if isinstance(value, list | tuple) else np.size(value))
+        return Tensor(self.device, data.shape, data.dtype, data), None if empty else Layout(data.dtype, None, len(data))
+
+    def _pass_on_faults(self, tensors: dict[str, Tensor]) -> None:
+        """A tensor that is written again sheds the faults that a read of it has raised already."""
+        written = [tensor for name, tensor in tensors.items() if self.bindings[name].access == "write"]
+        for tensor in written:
+            tensor._faults = tuple(fault for fault in tensor._faults if fault not in tensor._told)
+            tensor._told.clear()
+        faults = open_faults(tensor._faults for tensor in tensors.values())
+        for tensor in written:
+            tensor._faults = faults
 
     def _record(self, queue: Queue, bound: dict[str, Bound], grid: tuple[int, int, int]) -> None:
         groups = []
@@ -119,6 +142,10 @@ class Kernel:
         queue.add((), [Dispatch(self._pipeline, None, *grid, groups)], reads, writes)
 
     def _grid(self, threads: Any) -> tuple[int, int, int]:
+        if threads is None:
+            raise UsageError(
+                f"{self.name} needs to know how many invocations to run; add threads=N, or threads=(x, y, z)"
+            )
         try:
             x, y, z, *rest = (
                 *map(operator.index, threads if isinstance(threads, tuple | list | np.ndarray) else [threads]),
@@ -165,7 +192,8 @@ class Kernel:
         for name in arguments.keys() - self.bindings.keys():
             return f"{self.name} uses no binding called {name!r}; {choices(name, self.bindings)}"
         binding = next(binding for name, binding in self.bindings.items() if name not in arguments)
-        return f"{self.name} needs {binding.name}, which is {binding.type}"
+        how = '; give it in a dict, as in kernel({"threads": ...}, threads=N)' if binding.name == "threads" else ""
+        return f"{self.name} needs {binding.name}, which is {binding.type}{how}"
 
 
 def _entry(binding: wgsl.Binding) -> dict[str, Any]:
@@ -175,14 +203,3 @@ def _entry(binding: wgsl.Binding) -> dict[str, Any]:
         raise LimitError(f"the uniform {binding.name} is larger than 64 KiB; make it a var<storage>")
     buffer = {"type": BINDING_TYPES[binding.access], "has_dynamic_offset": uniform}
     return {"binding": binding.binding, "visibility": "COMPUTE", "buffer": buffer}
-
-
-def _compile_error(text: str, source: str) -> str:
-    """The compiler's reason, and the user's own line, without the layers of wgpu's report."""
-    lines = [line.strip() for line in text.splitlines()]
-    reasons = [re.sub(r"^(=|Shader.*?error:) *", "", line) for line in lines if re.match(r"=|Shader.*error: \S", line)]
-    reason = "; ".join(dict.fromkeys(reasons)) or lines[-1]
-    marked = re.findall(r"^\s*(\d+) │[^\n]*\n\s*│[ │]*[\^╰]", text, re.M) or re.findall(r"┌─ .*:(\d+):\d+", text)
-    if not marked or int(marked[-1]) > len(rows := source.splitlines()):
-        return f"the WGSL does not compile: {reason}"
-    return f"line {marked[-1]} of the WGSL: {reason}\n  {rows[int(marked[-1]) - 1].strip()}"

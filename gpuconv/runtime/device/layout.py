@@ -20,6 +20,13 @@ class Layout(NamedTuple):
     padded: wgsl.Type | None
     bytes: int
 
+    def __str__(self) -> str:
+        return str(self.padded) if self.padded or self.scalar is None else f"array<{_name(self.scalar)}>"
+
+
+def _name(scalar: np.dtype) -> str:
+    return f"{scalar.kind}{8 * scalar.itemsize}"
+
 
 def scalars_for(dtype: np.dtype) -> tuple[np.dtype, ...]:
     """The types that can hold a host type on the device, the usual one first."""
@@ -43,7 +50,7 @@ def layout_for(type: wgsl.Type, shape: tuple[int, ...], dtype: np.dtype, name: s
         if type.scalar not in (able := scalars_for(dtype)):
             raise InputError(
                 f"{name} is a tensor of {dtype}, but the WGSL has {type}; "
-                f"declare its elements as {able[0].kind}{8 * able[0].itemsize}"
+                f"make the tensor with dtype={type.scalar.name!r}, or declare its elements as {_name(able[0])}"
             )
         count = math.prod(shape)
         for view in shape, *((count // width, width) for width in (4, 2) if count % width == 0):
@@ -54,17 +61,3 @@ def layout_for(type: wgsl.Type, shape: tuple[int, ...], dtype: np.dtype, name: s
         dtype = type.scalar
     wgsl.is_plain(type, shape, dtype, name)
     return Layout(type.scalar if dtype.names is None else None, type, wgsl.packed_bytes(type, shape, dtype, name))
-
-
-def narrowed(array: np.ndarray) -> np.ndarray:
-    """A 64-bit array in 32 bits. A value that does not fit is an error."""
-    if array.dtype.names or array.itemsize < 8:
-        return array
-    try:
-        with np.errstate(over="raise"):
-            result = array.astype(scalars_for(array.dtype)[0])
-        if result.dtype == FLOAT32 or np.array_equal(result, array):
-            return result
-    except FloatingPointError:
-        pass
-    raise InputError(f"a device holds {array.dtype} in 32 bits, and this array has a value that does not fit them")

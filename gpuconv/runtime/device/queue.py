@@ -13,6 +13,7 @@ from gpuconv.runtime.adapters import Adapter
 from gpuconv.runtime.device.futures import Future, Stream
 from gpuconv.runtime.device.pool import Pool, Stats, size_class
 from gpuconv.runtime.device.staging import Ring
+from gpuconv.runtime.process import require_driver, uninterrupted
 from gpuconv.runtime.webgpu.device import device_errors, driver, open_gpu
 from gpuconv.runtime.webgpu.link import Commands, Copy, Dispatch, Mapped
 from gpuconv.target import MIB, format_size
@@ -32,6 +33,7 @@ class Queue:
     """Use it as a lock around each operation: `with queue: ...`."""
 
     def __init__(self, adapter: Adapter, budget: int | None) -> None:
+        require_driver("webgpu")
         self.adapter, self.gpu, self.stats = adapter, open_gpu(adapter), Stats()
         self.pool = Pool(self.stats, budget, self._forget_buffers)
         self.closed, self._driver = False, driver()
@@ -53,9 +55,16 @@ class Queue:
         self._reads: list[tuple[Mapped, Future[Any], Callable[[], Any]]] = []
 
     def __enter__(self) -> None:
-        self._lock.acquire()
+        require_driver("webgpu")
+        uninterrupted.__enter__()
+        try:
+            self._lock.acquire()
+        except BaseException:
+            uninterrupted.__exit__()
+            raise
         if self.closed or self._failure:
             self._lock.release()
+            uninterrupted.__exit__()
             raise self._failure or UsageError("the device is closed; open a new one")
 
     def __exit__(self, *_: object) -> None:
@@ -64,9 +73,10 @@ class Queue:
                 self._flush_and_keep_pace()
         finally:
             self._lock.release()
+            uninterrupted.__exit__()
 
     def snapshot(self) -> Stats:
-        with self._lock:
+        with uninterrupted, self._lock:
             self.pool.collect()
             return dataclasses.replace(self.stats)
 
@@ -82,7 +92,11 @@ class Queue:
     ) -> None:
         """Record commands at the first level that comes after all those they depend on."""
         written, used = self._written, self._used
-        level = max([0, *(written.get(item, 0) for item in reads), *(used.get(item, 0) for item in writes)])
+        level = 0
+        for item in reads:
+            level = max(level, written.get(item, 0))
+        for item in writes:
+            level = max(level, used.get(item, 0))
         if level == len(self.levels):
             self.levels.append(Commands([], [], []))
         self.levels[level].uploads.extend(copies)
@@ -193,7 +207,7 @@ class Queue:
         self._stream.finish(future)
 
     def flush(self, *, wake: bool = True) -> None:
-        with self._lock:
+        with uninterrupted, self._lock:
             levels, numbers, filled, reads = self.levels, self._numbers, self._filled, self._reads
             if not levels:
                 return
@@ -243,13 +257,13 @@ class Queue:
         self._down.close()
 
     def close(self) -> None:
-        with self._lock:
+        with uninterrupted, self._lock:
             if self.closed:
                 return
             self.closed = True
             self.flush()
         self._stream.finish()
-        with self._lock:
+        with uninterrupted, self._lock:
             self.pool.close()
             self.trim()
             for fence in self._fences:

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuconv.runtime.device.pool import size_class
 from gpuconv.runtime.webgpu.device import device_errors, driver
-from gpuconv.runtime.webgpu.link import Mapped
+from gpuconv.runtime.webgpu.link import DOWNLOAD, UPLOAD, Mapped
 from gpuconv.target import MIB
 
 _DEPTH = 4  # buffers of one size in flight, before the host waits for the oldest
@@ -16,7 +16,7 @@ class Ring:
     """A buffer for uploads is free again only once it is mapped again, which waits for the copy that reads it."""
 
     def __init__(self, device: Any, *, upload: bool) -> None:
-        self._device, self._usage = device, "MAP_WRITE|COPY_SRC" if upload else "MAP_READ|COPY_DST"
+        self._device, self._usage = device, UPLOAD if upload else DOWNLOAD
         self._kept: list[Mapped] = []  # the oldest first
         self._returned: deque[Mapped] = deque()
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from gpuconv import wgsl
 from gpuconv.errors import InputError, UsageError
 from gpuconv.runtime.copying import copy_arrays
+from gpuconv.runtime.device.arrays import converted, from_bytes, host_array, narrowed
 from gpuconv.runtime.device.futures import Future
-from gpuconv.runtime.device.layout import FLOAT32, Layout, dense, narrowed, scalars_for
+from gpuconv.runtime.device.layout import FLOAT32, Layout, dense, scalars_for
 from gpuconv.runtime.webgpu.link import Copy
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class Tensor:
         self._queue, self._host = device._queue, host
         self._layout: Layout | None = None
         self._faults: Faults = ()
+        self._told: set[Future[None]] = set()  # the faults that a read of it has raised
         self._freed = False
 
     @property
@@ -44,16 +46,18 @@ class Tensor:
         return math.prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        """As an array on the host."""
+        return self.size * self.dtype.itemsize
+
+    @property
     def on_device(self) -> bool:
         return self._buffer is not None
 
     @property
     def layout(self) -> str | None:
         """The WGSL type of its bytes on the device, or None before its first use."""
-        if self._layout is None or self._layout.padded:
-            return self._layout and str(self._layout.padded)
-        assert self._layout.scalar
-        return f"array<{self._layout.scalar.kind}{8 * self._layout.scalar.itemsize}>"
+        return self._layout and str(self._layout)
 
     def numpy(self) -> np.ndarray:
         """Run what is pending, and read the tensor back into a new array."""
@@ -73,14 +77,13 @@ class Tensor:
 
     def write(self, array: Any) -> Future[Tensor]:
         """Replace the contents, after the calls that are recorded so far."""
-        new = host_array(array)
-        if new.shape != self.shape or not np.can_cast(new.dtype, self.dtype, "same_kind"):
+        new = host_array(array, self.dtype if self.dtype.names else None)
+        whole = new.dtype.kind in "iu" and self.dtype.kind in "iu"
+        if new.shape != self.shape or not (whole or np.can_cast(new.dtype, self.dtype, "same_kind")):
             raise InputError(f"{self} cannot take an array of {new.dtype} {list(new.shape)}; make a new tensor")
-        if self.dtype.kind in "iu" and not np.array_equal(new.astype(self.dtype), new):
-            raise InputError(f"the array has a value that does not fit {self.dtype}")
         with self._queue:
             self._require_alive()
-            layout, data = self._layout, narrowed(new.astype(self.dtype, copy=False))
+            layout, data = self._layout, narrowed(converted(new, self.dtype))
             self._release()
             self._host, self._faults = data if layout else data.copy(), ()
             if layout:
@@ -116,6 +119,23 @@ class Tensor:
 
     def __del__(self) -> None:
         self._release()
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor with no axes has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        raise UsageError("a tensor's values are on the device; test its .numpy(), or compare it with None")
+
+    def __copy__(self) -> Tensor:
+        return self.copy()
+
+    def __deepcopy__(self, _: object) -> Tensor:
+        return self.copy()
+
+    def __reduce__(self) -> NoReturn:
+        raise UsageError("a tensor belongs to its device, and cannot be pickled; use its .numpy()")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.numpy(), dtype)
@@ -154,29 +174,27 @@ class Tensor:
             self._release()
         self._host, self._faults = source._host, source._faults
 
-    def _fetch(self) -> partial[np.ndarray]:
+    def _fetch(self) -> Callable[[], np.ndarray]:
         """Record the read, and give the function that waits for it."""
         self._require_alive()
-        layout, shape, dtype = self._layout, self.shape, self.dtype
-        found: Future[np.ndarray] = Future()
+        layout, shape, dtype, faults = self._layout, self.shape, self.dtype, self._faults
         if layout is None:
+            found: Future[np.ndarray] = Future()
             found.set_result(np.zeros(shape, dtype) if self._host is None else self._host.astype(dtype))
         else:
             self._queue.stats.downloaded_bytes += layout.bytes
-            found = self._queue.read(self._buffer, 0, layout.bytes, partial(_from_bytes, layout, shape, dtype))
-        return partial(_unless_faulty, self._faults, found)
+            found = self._queue.read(self._buffer, 0, layout.bytes, partial(from_bytes, layout, shape, dtype))
+        told = self._told
 
+        def fetch() -> np.ndarray:
+            try:
+                raise_faults(faults)
+            except InputError:
+                told.update(faults)
+                raise
+            return found.result()
 
-def host_array(value: Any, dtype: Any = None) -> np.ndarray:
-    """Plain Python numbers become 32-bit ones."""
-    try:
-        array = np.asarray(value, dtype)
-    except (ValueError, TypeError, OverflowError) as error:
-        raise InputError(f"a tensor needs an array of numbers: {error}") from None
-    if not array.dtype.names:
-        scalars_for(array.dtype)
-    array = array.astype(array.dtype.newbyteorder("="), copy=False)
-    return array if dtype is not None or hasattr(value, "dtype") else narrowed(array)
+        return fetch
 
 
 def place(wanted: Sequence[tuple[Tensor, Layout | None]]) -> None:
@@ -237,16 +255,7 @@ def open_faults(groups: Iterable[Faults]) -> Faults:
     return next(((fault,) for fault in found if fault.done() and fault.exception()), tuple(found))
 
 
-def _from_bytes(layout: Layout, shape: tuple[int, ...], dtype: np.dtype, data: np.ndarray) -> np.ndarray:
-    if layout.padded:
-        return wgsl.unpack(layout.padded, data, shape, dtype)
-    array = np.empty(shape, dtype)
-    with np.errstate(over="ignore"):
-        copy_arrays([(array, np.ndarray(shape, layout.scalar, data))])
-    return array
-
-
-def _unless_faulty(faults: Faults, found: Future[np.ndarray]) -> np.ndarray:
+def raise_faults(faults: Faults) -> None:
+    """Wait for those runs, and raise the error of the first that failed."""
     for fault in faults:
         fault.result()
-    return found.result()

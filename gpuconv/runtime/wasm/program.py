@@ -5,7 +5,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from gpuconv.bundle.manifest import Plan
 from gpuconv.errors import DeviceError
 from gpuconv.progress import Progress
 from gpuconv.runtime.adapters import Adapter, thread_count
+from gpuconv.runtime.process import note_driver, once
 from gpuconv.runtime.program import Program, Sized, weights_of
 
 
@@ -28,8 +28,9 @@ class _SharedMemory(wasmtime.SharedMemory):
         )
 
 
-@cache
+@once
 def _engine() -> wasmtime.Engine:
+    note_driver("wasm")
     config = wasmtime.Config()
     config.shared_memory = True
     return wasmtime.Engine(config)

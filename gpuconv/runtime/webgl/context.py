@@ -5,10 +5,10 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
 from typing import Any, TypeVar
 
 from gpuconv.errors import DeviceError
+from gpuconv.runtime.process import note_driver, once, require_driver
 
 T = TypeVar("T")
 _ADVICE = {
@@ -24,6 +24,7 @@ class Gl:
             import moderngl
         except ImportError:
             raise DeviceError("running the webgl target needs moderngl; install the extra `gpuconv[webgl]`") from None
+        note_driver("webgl")
         self._thread = ThreadPoolExecutor(1, "gpuconv-gl")
         self._error = moderngl.Error
         self.context: Any = self.call(lambda: _create_context(moderngl))
@@ -31,6 +32,7 @@ class Gl:
         self.info: dict[str, Any] = self.call(lambda: self.context.info)
 
     def call(self, work: Callable[[], T]) -> T:
+        require_driver("webgl")
         try:
             return self._thread.submit(work).result()
         except self._error as error:
@@ -62,6 +64,6 @@ def _create_context(moderngl: Any) -> Any:
     raise DeviceError(f"no OpenGL 4.3 context could be opened ({errors[0]}); {advice}")
 
 
-@cache
+@once
 def open_gl() -> Gl:
     return Gl()

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import time
 import weakref
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class WebGlProgram(Program):
             self._arrays: dict[int, Any] = {}
             for number in numbers:
                 progress("compiling kernels", len(self._arrays), len(numbers))
-                self._arrays[number] = self.gl.call(lambda n=number: self._compile(bundle, n))  # type: ignore[misc]
+                self._arrays[number] = self.gl.call(partial(self._compile, bundle, number))
         with self.timing("upload"):
             self.gl.call(lambda: self._allocate(bundle))
 

@@ -10,6 +10,7 @@ import numpy as np
 from gpuconv.errors import DeviceError
 
 LOST = "the device was lost; open a new session or device"
+UPLOAD, DOWNLOAD = "MAP_WRITE|COPY_SRC", "MAP_READ|COPY_DST"  # the usages of staging buffers
 
 
 class Copy(NamedTuple):
@@ -98,38 +99,46 @@ def submit(device: Any, batch: Sequence[Commands]) -> None:
 
 
 class Link:
-    """One trip to the device and back. Between trips, its staging buffers for uploads are mapped, ready to fill."""
+    """One trip to the device and back.
 
-    def __init__(self, device: Any, uploads: Sequence[Any], downloads: Sequence[Any]) -> None:
-        self.device, self.uploads, self.downloads = device, list(uploads), list(downloads)
-        self._written = [np.zeros(buffer.size, np.uint8) for buffer in uploads]
-        self._read: list[np.ndarray] = []
+    `sent` has the bytes to fill before `execute`, for each staging buffer. `received` has those that it brought
+    back. Both are valid until the next one.
+    """
 
-    def upload_memory(self, number: int) -> np.ndarray:
-        """The bytes to fill before `execute`."""
-        return self._written[number]
+    mapped = Mapped
 
-    def download_memory(self, number: int) -> np.ndarray:
-        """The bytes that `execute` brought back, valid until the next one."""
-        return self._read[number]
+    def __init__(self, device: Any, uploads: Sequence[int], downloads: Sequence[int]) -> None:
+        """Takes the sizes of the staging buffers."""
+        self.device = device
+        self.uploads: list[Any] = [self.mapped(device, size, UPLOAD) for size in uploads]
+        self.downloads: list[Any] = [self.mapped(device, size, DOWNLOAD) for size in downloads]
+        self.sent: list[np.ndarray] = [staging.memory() for staging in self.uploads]
+        self.received: list[np.ndarray] = []
+        self._failure: str | None = None
+
+    def require_whole(self) -> None:
+        """A trip that did not end leaves `sent` pointing at memory that is not ours."""
+        if self._failure:
+            raise DeviceError(self._failure)
 
     def execute(self, commands: Commands) -> None:
         """Submit once, and wait."""
-        for buffer, data in zip(self.uploads, self._written):
-            buffer.write_mapped(data)
-            buffer.unmap()
+        self.require_whole()
+        self._failure = "the device did not finish an earlier run; open a new session"
+        self._travel(commands, [*self.uploads, *(self.downloads if self.received else ())])
+        self._failure = None
+
+    def _travel(self, commands: Commands, mapped: list[Any]) -> None:
+        for staging in mapped:
+            staging.unmap()
         submit(self.device, [commands])
-        self._read = []
-        for buffer in self.downloads:
-            buffer.map_sync("READ_NOSYNC")
-            self._read.append(np.frombuffer(buffer.read_mapped(), np.uint8))
-            buffer.unmap()
-        for buffer in self.uploads:
-            buffer.map_sync("WRITE")
+        for staging in [*self.downloads, *self.uploads]:
+            staging.map()
+        self.sent, self.received = ([staging.memory() for staging in side] for side in (self.uploads, self.downloads))
 
     def close(self) -> None:
-        for buffer in [*self.uploads, *self.downloads]:
-            buffer.destroy()
+        for staging in [*self.uploads, *self.downloads]:
+            staging.close()
 
 
 def encode_copies(encoder: Any, copies: Sequence[Copy]) -> None:

@@ -24,7 +24,8 @@ if wgpu.version_info[:2] != (0, 33):
 
 NULL = ffi.NULL
 _KEPT_AHEAD, _OFTEN = 16, 1000
-_SPIN_SECONDS = 0.003  # waking from a blocking wait is slow, so short runs poll instead
+_OWN_SPIN, _SHARED_SPIN = 0.003, 0.0003  # seconds without a nap: for a run's own thread, and where others need Python
+_LONGEST_NAP = 0.003
 
 
 def _parse_types_quickly(parser: Any) -> None:
@@ -81,44 +82,56 @@ class Mapped(link.Mapped):
 
     def __init__(self, device: Any, size: int, usage: str) -> None:
         super().__init__(device, size, usage)
-        self._device, self._info = device, ffi.new("WGPUBufferMapCallbackInfo *")
+        self._device, self._handle, self._size = device._internal, self.buffer._internal, size
+        self._info = ffi.new("WGPUBufferMapCallbackInfo *")
         self._info.mode, self._info.callback = lib.WGPUCallbackMode_AllowProcessEvents, _on_mapped
+        self._info.userdata1 = ffi.cast("void *", key := next(_keys))
+        self._key, self._mode = key, lib.WGPUMapMode_Read if self.reads else lib.WGPUMapMode_Write
+        self._get_range = lib.wgpuBufferGetConstMappedRange if self.reads else lib.wgpuBufferGetMappedRange
+        self._address, self._view = NULL, np.empty(0, np.uint8)
 
     def map(self) -> None:
-        self._mapping = next(_keys)
-        self._info.userdata1 = ffi.cast("void *", self._mapping)
-        mode = lib.WGPUMapMode_Read if self.reads else lib.WGPUMapMode_Write
-        lib.wgpuBufferMapAsync(self.buffer._internal, mode, 0, self.buffer.size, self._info[0])
+        self._mapping = self._key
+        lib.wgpuBufferMapAsync(self._handle, self._mode, 0, self._size, self._info[0])
 
     def ready(self) -> bool:
         if self._mapping is not None and self._mapping not in _statuses:
-            lib.wgpuDevicePoll(self._device._internal, False, NULL)
+            lib.wgpuDevicePoll(self._device, False, NULL)
         return self._mapping is None or self._mapping in _statuses
 
-    def memory(self) -> np.ndarray:
-        start = time.perf_counter()
-        while not self.ready():
-            if (waited := time.perf_counter() - start) > _SPIN_SECONDS / 10:
-                time.sleep(min(waited / 50, _SPIN_SECONDS))
+    def wait(self, spin_seconds: float) -> None:
+        """Polls, later with short naps. A wait that blocks in the driver wakes up to half a millisecond late."""
+        if not self.ready():
+            start = time.perf_counter()
+            while not self.ready():
+                if (waited := time.perf_counter() - start) > spin_seconds:
+                    time.sleep(min(waited / 200, _LONGEST_NAP))
         if self._mapping is not None:
-            if _statuses[self._mapping] != lib.WGPUMapAsyncStatus_Success:
+            if _statuses[self._key] != lib.WGPUMapAsyncStatus_Success:
                 raise DeviceError(LOST)
-            del _statuses[self._mapping]
+            del _statuses[self._key]
             self._mapping = None
+
+    def memory(self) -> np.ndarray:
         if self._bytes is None:
+            self.wait(_SHARED_SPIN)
             try:  # on a lost device this raises, where asking for the memory would abort the process
-                lib.wgpuBindGroupLayoutRelease(
-                    libf.wgpuDeviceCreateBindGroupLayout(self._device._internal, _NO_BINDINGS)
-                )
+                lib.wgpuBindGroupLayoutRelease(libf.wgpuDeviceCreateBindGroupLayout(self._device, _NO_BINDINGS))
             except wgpu.GPUError:
                 raise DeviceError(LOST) from None
-            get_range = lib.wgpuBufferGetConstMappedRange if self.reads else lib.wgpuBufferGetMappedRange
-            self._bytes = _memory(get_range, self.buffer)
+            self._bytes = self.view()
         return self._bytes
 
-    def unmap(self) -> None:
+    def view(self) -> np.ndarray:
+        """Only for a mapping that has just succeeded."""
+        if (address := self._get_range(self._handle, 0, self._size)) != self._address:
+            self._address = address
+            self._view = np.frombuffer(ffi.buffer(ffi.cast("char *", address), self._size), np.uint8)
+        return self._view
+
+    def unmap(self, library: Any = lib) -> None:
         self._bytes = None
-        lib.wgpuBufferUnmap(self.buffer._internal)
+        library.wgpuBufferUnmap(self._handle)
 
 
 def write(device: Any, buffer: Any, data: bytearray) -> None:
@@ -138,50 +151,26 @@ class Link(link.Link):
     ahead, only for a few sets of sizes, and each is kept until those sizes come again.
     """
 
-    def __init__(self, device: Any, uploads: Sequence[Any], downloads: Sequence[Any]) -> None:
-        self.device, self.uploads, self.downloads = device, list(uploads), list(downloads)
+    mapped = Mapped
+
+    def __init__(self, device: Any, uploads: Sequence[int], downloads: Sequence[int]) -> None:
+        super().__init__(device, uploads, downloads)
         self._ahead: dict[Hashable, Any] = {}
         self._uses: weakref.WeakKeyDictionary[Commands, int] = weakref.WeakKeyDictionary()
-        self._downloads_mapped = False
-        self._pending = 0
-        self._statuses: list[int] = []
-        statuses = self._statuses
-        self._callback = ffi.callback("WGPUBufferMapCallback", lambda status, *_: statuses.append(status))
-        self._callback_info = ffi.new("WGPUBufferMapCallbackInfo *")
-        self._callback_info.mode = lib.WGPUCallbackMode_AllowProcessEvents
-        self._callback_info.callback = self._callback
 
-    def upload_memory(self, number: int) -> np.ndarray:
-        self._wait()
-        return _memory(lib.wgpuBufferGetMappedRange, self.uploads[number])
-
-    def download_memory(self, number: int) -> np.ndarray:
-        return _memory(lib.wgpuBufferGetConstMappedRange, self.downloads[number])
-
-    def execute(self, commands: Commands) -> None:
-        self._wait()
+    def _travel(self, commands: Commands, mapped: list[Any]) -> None:
         encoded = self._ahead.pop(commands.key, None) or _encode(self.device, [commands])
-        for buffer in [*self.uploads, *(self.downloads if self._downloads_mapped else [])]:
-            libf.wgpuBufferUnmap(buffer._internal)  # raises on a lost device, where a submit would abort the process
+        for staging in mapped:
+            staging.unmap(libf)  # raises on a lost device, where a submit would abort the process
         libf.wgpuQueueSubmit(self.device.queue._internal, 1, [encoded])
-        for buffers, mode in (self.downloads, lib.WGPUMapMode_Read), (self.uploads, lib.WGPUMapMode_Write):
-            for buffer in buffers:
-                self._pending += 1
-                lib.wgpuBufferMapAsync(buffer._internal, mode, 0, buffer.size, self._callback_info[0])
-        self._downloads_mapped = True
+        for staging in (both := self.downloads + self.uploads):
+            staging.map()
         lib.wgpuCommandBufferRelease(encoded)
         self._encode_ahead(commands)
-        self._wait()
-
-    def _wait(self) -> None:
-        """Until the staging buffers are mapped. After an interrupted run, the next call finishes the wait."""
-        patience = time.perf_counter() + _SPIN_SECONDS
-        while len(self._statuses) < self._pending:
-            lib.wgpuDevicePoll(self.device._internal, time.perf_counter() > patience, NULL)
-        if any(status != lib.WGPUMapAsyncStatus_Success for status in self._statuses):
-            raise DeviceError(LOST)
-        self._statuses.clear()
-        self._pending = 0
+        for staging in both:
+            staging.wait(_OWN_SPIN)
+        self.sent = [staging.view() for staging in self.uploads]
+        self.received = [staging.view() for staging in self.downloads]
 
     def _encode_ahead(self, commands: Commands) -> None:
         uses = self._uses[commands] = self._uses.get(commands, 0) + 1
@@ -196,7 +185,6 @@ class Link(link.Link):
         for encoded in self._ahead.values():
             lib.wgpuCommandBufferRelease(encoded)
         self._ahead.clear()
-        lib.wgpuDevicePoll(self.device._internal, True, NULL)
         super().close()
 
 
@@ -237,9 +225,3 @@ def _copy(encoder: Any, copies: Sequence[Copy]) -> None:
             lib.wgpuCommandEncoderCopyBufferToBuffer(
                 encoder, source._internal, start, destination._internal, offset, size
             )
-
-
-def _memory(get_range: Any, buffer: Any) -> np.ndarray:
-    return np.frombuffer(
-        ffi.buffer(ffi.cast("char *", get_range(buffer._internal, 0, buffer.size)), buffer.size), np.uint8
-    )

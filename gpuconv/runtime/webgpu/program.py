@@ -15,6 +15,7 @@ from gpuconv.bundle.manifest import Plan, Pool
 from gpuconv.progress import Progress
 from gpuconv.runtime.device.pool import Pool as DevicePool
 from gpuconv.runtime.device.queue import Queue
+from gpuconv.runtime.process import uninterrupted
 from gpuconv.runtime.program import Box, Program, Sized, weights_of
 from gpuconv.runtime.webgpu.device import device_errors, driver
 from gpuconv.runtime.webgpu.link import Commands, Copy, Dispatch, Link
@@ -33,7 +34,8 @@ _COPY_GAP = 1 << 14  # copying this many idle bytes is cheaper than another comm
 class WebGpuProgram(Program):
     def __init__(self, bundle: Bundle, plan: Plan, queue: Queue, progress: Progress) -> None:
         super().__init__(bundle, plan)
-        self.gpu, self._queue, self._last_queue = queue.gpu, queue, queue
+        self.gpu, self._queue = queue.gpu, queue
+        self._recorded_on: Queue | None = None
         self._buffers: list[Any] = []
         self._links: list[Link] = []
         self._release = weakref.finalize(self, _release, queue.pool, self._links, self._buffers)
@@ -75,9 +77,9 @@ class WebGpuProgram(Program):
 
     def take_turn(self, queue: Queue | None = None) -> None:
         """Send the runs that wait in any other queue than this, since the next must come after them."""
-        if self._last_queue is not queue and self._last_queue.levels:
-            self._last_queue.flush()
-        self._last_queue = queue or self._last_queue
+        if self._recorded_on and self._recorded_on is not queue:
+            self._recorded_on.flush()  # which also waits for a flush that another thread has begun
+        self._recorded_on = queue
 
     def address(self, view: int, offset: int = 0) -> tuple[Any, int]:
         place = self.plan.views[view]
@@ -105,23 +107,21 @@ class WebGpuProgram(Program):
         up = [number for number, pool in enumerate(pools) if pool.role in ("inputs", "sizes")]
         down = [number for number, pool in enumerate(pools) if pool.role == "outputs"]
         self._staging = {pool: number for group in (up, down) for number, pool in enumerate(group)}
-        uploads = [device.create_buffer(size=pools[n].bytes, usage="MAP_WRITE|COPY_SRC") for n in up]
-        downloads = [device.create_buffer(size=pools[n].bytes, usage="MAP_READ|COPY_DST") for n in down]
-        for buffer in uploads:
-            buffer.map_sync("WRITE")
-        self.link: Link = driver().Link(device, uploads, downloads)
+        self.link: Link = driver().Link(device, *([pools[number].bytes for number in side] for side in (up, down)))
         self._links.append(self.link)
 
     def prepare(self, sized: Sized) -> Sized:
         link, buffers, sizes = self.link, self._buffers, self.plan.io.sizes
         up = self._ranges([*sized.inputs, [] if sizes is None else [Box(sizes, (len(sized.sizes),), ())]])
         down = self._ranges([*sized.outputs, sized.words])
-        uploads = [Copy(link.uploads[self._staging[pool]], at, buffers[pool], at, size) for pool, at, size in up]
+        uploads = [Copy(link.uploads[self._staging[pool]].buffer, at, buffers[pool], at, size) for pool, at, size in up]
         dispatches = [
             Dispatch(self._pipelines[self.plan.steps[step].kernel], self._bind_groups[step], x, y, math.prod(z))
             for step, (x, y, *z) in zip(sized.steps, sized.grids)
         ]
-        downloads = [Copy(buffers[pool], at, link.downloads[self._staging[pool]], at, size) for pool, at, size in down]
+        downloads = [
+            Copy(buffers[pool], at, link.downloads[self._staging[pool]].buffer, at, size) for pool, at, size in down
+        ]
         key = sized.steps, *sized.sizes.values(), tuple(up), tuple(down)
         return dataclasses.replace(sized, commands=Commands(uploads, dispatches, downloads, key))
 
@@ -142,17 +142,16 @@ class WebGpuProgram(Program):
             self.gpu.device.queue.write_buffer(*self.address(view), data)
 
     def host_memory(self, view: int, *, upload: bool) -> np.ndarray:
-        place = self.plan.views[view]
-        return (self.link.upload_memory if upload else self.link.download_memory)(self._staging[place.pool])[
-            place.offset :
-        ]
+        place, link = self.plan.views[view], self.link
+        link.require_whole()
+        return (link.sent if upload else link.received)[self._staging[place.pool]][place.offset :]
 
     def execute(self, sized: Sized, *, upload: bool = True, compute: bool = True, download: bool = True) -> None:
         commands = sized.commands
         if not (upload and compute and download):
             commands = Commands(commands.uploads * upload, commands.dispatches * compute, commands.downloads * download)
         self.take_turn()
-        with device_errors("running the model"):
+        with uninterrupted, device_errors("running the model"):
             self.link.execute(commands)
         self._queue.count_trip(sized.sent * upload, sized.received * download)
 
@@ -173,8 +172,9 @@ class WebGpuProgram(Program):
 
 
 def _release(pool: DevicePool, links: list[Link], buffers: list[Any]) -> None:
-    for link in links:
-        link.close()
+    with uninterrupted:
+        for link in links:
+            link.close()
     for buffer in buffers:
         pool.give_back(buffer, reusable=False)
         buffer.destroy()

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuconv.errors import InputError
+from gpuconv.bundle.manifest import Plan
+from gpuconv.runtime.control import fault
 from gpuconv.runtime.device import Device, Tensor
 from gpuconv.runtime.device.layout import dense
 from gpuconv.runtime.device.tensor import Faults, open_faults, place
@@ -67,16 +68,16 @@ def record_run(
             written.append(word)
         queue.add(copies, (), (), [program, *written])
         if io.status is not None:
-            faults += (queue.read(word, 0, 4, partial(_raise_fault, program.plan.messages)),)
+            faults += (queue.read(word, 0, 4, partial(_raise_fault, program.plan)),)
             queue.pool.give_back(word)
         for result in outputs:
             result._faults = faults
     return {tensor.name: result for tensor, result in zip(manifest.outputs, outputs)}, faults
 
 
-def _raise_fault(messages: Sequence[str], data: np.ndarray) -> None:
+def _raise_fault(plan: Plan, data: np.ndarray) -> None:
     if status := int(data.view(np.int32)[0]):
-        raise InputError(messages[-1 - status])
+        raise fault(plan, status)
 
 
 def _runs(shape: tuple[int, ...], box: Box) -> Iterator[tuple[int, int, int]]:

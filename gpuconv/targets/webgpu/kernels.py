@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
 from gpuconv.ir.nodes import Foreign, Node, Rows
 from gpuconv.schedule.kernel import Kernel
@@ -18,6 +19,11 @@ class _Verbatim(Shader):
         super().__init__(kernel, module)
         self.inputs, self._text = {source: Binding("", source) for source in node.inputs}, node.code
         self.grid, self.threads, self.widest = node.grid, node.invocations, max(map(ix.high, node.grid))
+        if self.widest > (most := self.limits.max_workgroups):
+            raise LimitError(
+                f"{', '.join(node.sources)} needs {self.widest:,} workgroups along an axis, and the limit is {most:,}; "
+                "give its WGSL a larger @workgroup_size, or spread its `threads` over two axes"
+            )
 
     def source(self, writable: Callable[[Node], bool]) -> str:
         assert not any(map(writable, self.inputs))

@@ -1,5 +1,7 @@
 """Users' own WGSL."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -99,12 +101,19 @@ MISUSES = {
     "needs out": lambda d, k: k(a=d.zeros(4), threads=4),
     "no binding called 'b'": lambda d, k: k(b=d.zeros(4), out=d.zeros(4), threads=4),
     "counts invocations": lambda d, k: k(a=d.zeros(4), out=d.zeros(4), threads=(1, 2, 3, 4)),
-    "cannot be None": lambda d, k: k(a=d.zeros(4), out=d.zeros(4)),
+    "add threads=N": lambda d, k: k(a=d.zeros(4), out=d.zeros(4)),
     "workgroups along one axis": lambda d, k: k(a=d.zeros(4), out=d.zeros(4), threads=1 << 40),
     "another Device": lambda d, k: k(a=gpuconv.Device().zeros(4), out=d.zeros(4), threads=4),
     "split it": lambda d, k: k(a=d.zeros((1 << 32) - 1), out=d.zeros(4), threads=4),
     "cannot hold complex": lambda d, k: d.tensor(np.zeros(2, complex)),
     "does not fit": lambda d, k: d.tensor(np.array([1 << 40])),
+    "-1 does not fit uint32": lambda d, k: d.tensor(np.array([-1]), np.uint32),
+    "does not fit float16": lambda d, k: d.zeros(1, np.float16).write([1e6]),
+    "the same fields": lambda d, k: d.zeros(1, HOST).write(np.zeros(1, [("mass", "f4")])),
+    "a is empty": lambda d, k: k(a=np.zeros(0, np.float32), out=d.zeros(4), threads=4),
+    "no override called 'n'": lambda d, k: d.kernel(SCALE, constants={"n": 1}),
+    "values are on the device": lambda d, k: bool(d.zeros(1)),
+    "cannot be pickled": lambda d, k: pickle.dumps(d.zeros(1)),
     "array of numbers": lambda d, k: d.tensor([[1], [2, 3]]),
     "one shape and type": lambda d, k: d.copy(d.zeros(3), d.zeros(4)),
     "cannot take": lambda d, k: d.zeros(3).write(np.zeros(4)),
@@ -131,3 +140,35 @@ def test_closing_finishes_what_was_started_and_refuses_the_rest(device):
         with pytest.raises(gpuconv.UsageError, match="closed"):
             use()
     a.free()
+
+
+def test_overrides_take_values_and_may_set_the_workgroups_size(device):
+    source = """// override gain = 7;
+        override wide = 2u; override gain = 1.0; @id(3) override more: i32; override on = false;
+        @group(0) @binding(0) var<storage, read_write> threads: array<f32>;
+        @compute @workgroup_size(wide) fn main(@builtin(local_invocation_index) i: u32) {
+            if (on) { threads[i] = gain / 2 + f32(more); }
+        }"""
+    kernel, out = (
+        device.kernel(source, constants={"wide": 3, "gain": 3, "more": np.int64(-4), "on": True}),
+        device.zeros(4),
+    )
+    kernel({"threads": out}, threads=1)
+    assert kernel.workgroup_size == (3, 1, 1) and out.numpy().tolist() == [-2.5, -2.5, -2.5, 0]
+
+
+def test_halves_that_are_on_the_device_can_be_padded_and_come_back(device, random):
+    points = normal(random, 5, 3).astype(np.float16)
+    a, out = device.upload(device.tensor(points), device.zeros((5, 3), np.float16)).result()
+    device.kernel(each("out[i] = a[i].zxy;", "vec3f", "vec3f"))(a=a, out=out, threads=5)
+    device.kernel(each("out[i] = -a[i];", "f16", "f16", "enable f16;"))(a=out, out=a, threads=15)
+    assert np.array_equal(a.numpy(), -points[:, [2, 0, 1]])
+
+
+def test_a_flat_array_fills_vectors_and_a_result_must_fit_its_type(device):
+    kernel, out = device.kernel(each("out[i] = a[i];", "vec4u", "vec4u")), device.zeros(8, np.uint8)
+    kernel(a=np.arange(8), out=out, threads=2)
+    assert out.numpy().tolist() == list(range(8))
+    kernel(a=np.arange(8) * 50, out=out, threads=2)
+    with pytest.raises(gpuconv.InputError, match="350 does not fit uint8"):
+        out.numpy()

@@ -2,6 +2,8 @@
 
 import gc
 import os
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ import gpuconv
 from gpuconv.target import TARGETS
 from tests.graphs import error, normal, parse, reference
 from tests.runtime.control_cases import CASES
-from tests.runtime.device.shaders import SCALE, times
+from tests.runtime.device.shaders import SCALE, each, times
 from tests.runtime.test_state import DECODER, OPTIONS, steps
 
 MODEL = parse(
@@ -175,3 +177,50 @@ def test_runs_at_ever_other_sizes_leave_the_drivers_memory_flat(device, random):
 
         before = run(500)
         assert run(1500) - before < 20 << 20
+
+
+@pytest.mark.parametrize("then", ["run", "close"])
+def test_a_session_waits_for_a_flush_that_another_thread_has_begun(device, random, then, monkeypatch):
+    feeds, expected = zip(*steps(random, [2, 1]))
+    session = gpuconv.Session(gpuconv.convert(DECODER, **OPTIONS), device=device)
+    first = session.run(feeds[0], on_device=True)
+    driver, begun = device._queue._driver, threading.Event()
+    monkeypatch.setattr(
+        driver, "submit", lambda *given, real=driver.submit: (begun.set(), time.sleep(0.2), real(*given))
+    )
+    threading.Thread(target=device.flush).start()
+    begun.wait(60)
+    if then == "run":
+        assert error(session.run(feeds[1])["y"], expected[1]) < 1e-5
+    session.close()
+    assert error(first["y"].numpy(), expected[0]) < 1e-5
+
+
+def test_a_fault_that_was_raised_does_not_spoil_the_next_frame(device, random):
+    session, good, out = gpuconv.Session(convert(), device=device), feed(random, 2), device.zeros((2, 10))
+    copy = device.kernel(each("out[i] = a[i];"))
+
+    def frame(given):
+        copy(a=session.run(given, on_device=True)["y"], out=out, threads=20)
+
+    frame(good | {"ids": np.array([0, 99])})
+    frame(good)
+    for _ in range(2):
+        with pytest.raises(gpuconv.InputError, match="embed"):
+            out.numpy()
+    frame(good | {"x": device.tensor(good["x"].astype(np.float64))})
+    assert error(out.numpy(), reference(MODEL, good)["y"]) < 1e-5
+
+
+def test_map_gives_the_runs_in_flight_before_the_error_of_its_source(random):
+    def source():
+        yield from (feed(random, rows) for rows in (1, 2))
+        raise OSError("the camera is gone")
+
+    with gpuconv.Session(convert()) as session:
+        results = session.map(source())
+        assert [len(next(results)["y"]) for _ in range(2)] == [1, 2]
+        with pytest.raises(OSError, match="camera"):
+            next(results)
+        with pytest.raises(gpuconv.UsageError, match="iterable"):
+            session.map(None)

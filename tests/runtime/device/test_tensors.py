@@ -1,6 +1,7 @@
 """Tensors, the pool, and transfers."""
 
 import asyncio
+import copy
 import gc
 import threading
 import weakref
@@ -145,3 +146,31 @@ def test_a_result_does_not_wait_for_the_jobs_after_it():
     assert first.result() and not second.done()
     second_may_end.set()
     assert second.result()
+
+
+def test_a_callback_can_wait_for_a_later_future_with_a_timeout(device):
+    a, later, seen = device.tensor(np.ones(64, np.float32)), gpuconv.Future(), gpuconv.Future()
+    device._queue.then(later.result).add_done_callback(lambda done: seen.set_result(done.result().result(timeout=30)))
+    later.set_result(a.upload())
+    assert seen.result(timeout=60) is a
+
+
+def test_fields_go_by_their_names(device):
+    ab, ba = np.dtype([("a", "f4"), ("b", "i4")]), np.dtype([("b", "i8"), ("a", "f8")])
+    made, written = device.tensor(np.array([(1, 2.5)], ba), ab), device.zeros(1, ab)
+    written.write(np.array([(1, 2.5)], ba))
+    assert (
+        made.numpy().tolist()
+        == written.numpy().tolist()
+        == device.tensor([(2.5, 1)], ab).numpy().tolist()
+        == [(2.5, 1)]
+    )
+    assert device.zeros(2, np.uint32).write([0, 7]).result().numpy().tolist() == [0, 7]
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_pythons_copies_have_memory_of_their_own(device, duplicate):
+    a = device.tensor(np.ones(4, np.float32)).upload().result()
+    duplicate(a).free()
+    device.zeros(4).upload()
+    assert a.numpy().tolist() == [1] * 4 and (len(a), a.nbytes) == (4, 16)
