@@ -73,6 +73,7 @@ ALIKE = {
     "integers divided": lambda x: whole(x) // 4 * 100 + whole(x) % -3,
     "true division": lambda x: whole(x) / 4 + 1 / (x * x + 1),
     "equality": lambda x: (whole(x) == 2) | (whole(x) != whole(-x)) & (x > 1),
+    "truth as a number": lambda x: x * (x > 0) + (x < 0) * 0.5,
     "arrays": lambda x: (x * W[:, 0]) @ W,
 }
 ROW, COLUMN = np.indices((3, 4))

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuconv.ir import builder as ir
 from gpuconv.ir import ops
-from gpuconv.ir.dtypes import FLOAT32, INT64, DType, is_float, is_integer
+from gpuconv.ir.dtypes import BOOL, FLOAT32, INT64, DType, is_float, is_integer
 from gpuconv.ir.expr import Expr, IndexValue, as_index, const, index_value, lookup
 from gpuconv.ir.index import Index, Poly
 from gpuconv.ir.shape import Shape
@@ -31,11 +31,9 @@ class Value(ops.Arithmetic):
     def apply(cls, name: str, *args: Any, dtype: DType | None = None) -> Value:
         builder = next(arg.builder for arg in args if isinstance(arg, Value))
         parts = [builder._unwrap(arg) for arg in args]
-        operands = parts[1:] if name == "select" else parts
-        typed = [part.dtype for part in operands if isinstance(part, ir.Value | Expr) and not _is_position(part)]
-        common = typed[0] if typed else FLOAT32 if any(isinstance(part, float) for part in operands) else INT64
-        if name not in ("cast", "bitcast"):  # positions and plain numbers take the type of what they meet
-            parts[-len(operands) :] = [_as_type(part, common) for part in operands]
+        if name not in ("cast", "bitcast"):
+            first = int(name == "select")
+            parts[first:] = _alike(parts[first:])
         if any(isinstance(part, ir.Value) for part in parts):
             return Value(ir.Value.apply(name, *parts, dtype=dtype), builder)
         return Value(Expr.apply(name, *parts, dtype=dtype), builder)
@@ -121,7 +119,7 @@ class Builder:
                 return result[()]
             if isinstance(result, ir.Value):
                 raise TypeError("the function must give one element, such as x[i, j], not a tensor")
-            return _as_type(result, FLOAT32 if isinstance(result, float) else INT64) if _is_plain(result) else result
+            return _alike([result])[0]
 
         return trace
 
@@ -148,10 +146,23 @@ def _is_index(part: Any) -> bool:
     return isinstance(part, int | Poly) or (isinstance(part, Expr) and is_integer(part.dtype))
 
 
+def _alike(parts: list[Any]) -> list[Any]:
+    """Plain numbers, positions and truth values take the type of what they meet."""
+    truths = [isinstance(part, bool) or getattr(part, "dtype", None) == BOOL for part in parts]
+    yields = [truth or _is_plain(part) or _is_position(part) for part, truth in zip(parts, truths)]
+    usual = BOOL if all(truths) else FLOAT32 if any(isinstance(part, float) for part in parts) else INT64
+    dtype = next((part.dtype for part, soft in zip(parts, yields) if not soft), usual)
+    return [_as_type(part, dtype) if soft else part for part, soft in zip(parts, yields)]
+
+
 def _as_type(part: Any, dtype: DType) -> Any:
-    if isinstance(part, Poly):
-        return IndexValue(part, dtype)
-    return const(part, dtype) if _is_plain(part) else part.cast(dtype) if _is_position(part) else part
+    return (
+        IndexValue(part, dtype)
+        if isinstance(part, Poly)
+        else const(part, dtype)
+        if _is_plain(part)
+        else part.cast(dtype)
+    )
 
 
 def _divide(a: Any, b: Any) -> Value:

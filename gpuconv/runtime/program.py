@@ -188,10 +188,11 @@ class Program(ABC):
         """Milliseconds to copy the inputs in, and to read the outputs back, each as a trip of its own."""
         sized = self.sized({**self.last_sizes, **sizes})
         start = time.perf_counter()
-        self._write_inputs(arrays, sized)
-        self.execute(sized, compute=False, download=False)
-        middle = time.perf_counter()
-        self.execute(sized, upload=False, compute=False)
+        with uninterrupted:
+            self._write_inputs(arrays, sized)
+            self.execute(sized, compute=False, download=False)
+            middle = time.perf_counter()
+            self.execute(sized, upload=False, compute=False)
         self._read_outputs(sized)
         return (middle - start) * 1e3, (time.perf_counter() - middle) * 1e3
 

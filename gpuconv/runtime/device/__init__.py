@@ -85,7 +85,7 @@ class Device:
     def flush(self) -> None:
         """Send what is recorded, without waiting for it."""
         with self._queue:
-            self._queue.flush()
+            self._queue.send()
 
     def synchronize(self) -> None:
         """Send what is recorded, and wait until it has run."""

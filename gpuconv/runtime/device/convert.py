@@ -83,14 +83,11 @@ class Converter:
         source = tensor._buffer
         buffer = tensor._allocate(new)
         queue.add([Copy(None, 0, buffer, 0, new.bytes)], (), (), [buffer])
+        buffers = {"old": (source, old.bytes), "fresh": (buffer, new.bytes)}
+        bound = queue.keep((entry, *buffers.values()), lambda: kernel._bound(buffers))
         for job in jobs:
-            data = wgsl.pack(kernel.bindings["job"].type, job, "job")
-            bound = {
-                "old": (source, 0, old.bytes),
-                "fresh": (buffer, 0, new.bytes),
-                "job": (*queue.numbers(data), len(data)),
-            }
-            kernel._record(queue, bound, kernel._grid((min(job["count"], _ROW), -(-job["count"] // _ROW))))
+            grid = kernel._grid((min(job["count"], _ROW), -(-job["count"] // _ROW)))
+            kernel._record(bound, {"job": wgsl.pack(kernel.bindings["job"].type, job, "job")}, grid)
 
     def _kernel(self, device: Device, entry: str) -> Kernel:
         if entry not in self._kernels:

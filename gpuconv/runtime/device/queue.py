@@ -3,7 +3,7 @@
 import dataclasses
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,7 +26,7 @@ _NUMBERS_BYTES = MIB
 _CHUNK_BYTES = MIB  # small uploads share a staging buffer
 _FULL_CALLS, _FULL_BYTES = 256, 64 * MIB  # a batch this large goes out unasked
 _BATCHES_AHEAD = 4
-_GROUPS_KEPT = 1024
+_BOUND_KEPT = 1024
 
 
 class Queue:
@@ -40,7 +40,7 @@ class Queue:
         self._lock, self._stream = threading.RLock(), Stream("gpuconv-download")
         self._up, self._down = Ring(self.gpu.device, upload=True), Ring(self.gpu.device, upload=False)
         self._numbers_buffer: Any = None
-        self._groups: dict[Any, Any] = {}
+        self.bound: dict[Hashable, Any] = {}  # kernels' bind groups
         self._fences: deque[Mapped] = deque()
         self._failure: DeviceError | None = None
         self._begin()
@@ -99,8 +99,9 @@ class Queue:
             level = max(level, used.get(item, 0))
         if level == len(self.levels):
             self.levels.append(Commands([], [], []))
-        self.levels[level].uploads.extend(copies)
-        self.levels[level].dispatches.extend(dispatches)
+        commands = self.levels[level]
+        commands.uploads.extend(copies)
+        commands.dispatches.extend(dispatches)
         for item in reads:
             used[item] = max(used.get(item, 0), level + 1)
         for item in writes:
@@ -110,26 +111,26 @@ class Queue:
     def copy(self, copy: Copy) -> None:
         self.add([copy], (), [copy.source], [copy.destination])
 
-    def numbers(self, data: Any) -> tuple[Any, int]:
-        """A buffer and an offset at which the commands of this batch find a few bytes, such as parameters."""
+    def numbers_buffer(self) -> Any:
         if self._numbers_buffer is None:
             with device_errors("allocating memory"):
                 self._numbers_buffer = self.gpu.device.create_buffer(size=_NUMBERS_BYTES, usage=_USAGE)
+        return self._numbers_buffer
+
+    def numbers(self, data: Any) -> tuple[Any, int]:
+        """A buffer and an offset at which the commands of this batch find a few bytes, such as parameters."""
         offset = len(self._numbers)
         self._numbers += memoryview(data)
         self._numbers += bytes(-len(self._numbers) % _ALIGNMENT)
-        return self._numbers_buffer, offset
+        return self.numbers_buffer(), offset
 
-    def bind_group(self, layout: Any, entries: tuple[tuple[int, Any, int], ...]) -> Any:
-        """Each entry is a binding, its buffer and its size."""
-        if (group := self._groups.pop(key := (layout, entries), None)) is None:
-            if len(self._groups) >= _GROUPS_KEPT:
-                del self._groups[next(iter(self._groups))]
-            resources = [{"binding": n, "resource": {"buffer": b, "offset": 0, "size": size}} for n, b, size in entries]
-            with device_errors("binding tensors"):
-                group = self.gpu.device.create_bind_group(layout=layout, entries=resources)
-        self._groups[key] = group
-        return group
+    def keep(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What is `bound` under a key, made if it is missing. All is dropped when a buffer is destroyed."""
+        if key not in self.bound:
+            if len(self.bound) >= _BOUND_KEPT:
+                del self.bound[next(iter(self.bound))]
+            self.bound[key] = make()
+        return self.bound[key]
 
     def buffer(self, size: int) -> Any:
         """With any contents."""
@@ -192,13 +193,13 @@ class Queue:
 
     def then(self, job: Callable[[], T], *, wake: bool = True) -> Future[T]:
         """Flush, and call `job` once every read so far has come back."""
-        self.flush(wake=False)
+        self.send(wake=False)
         return self._stream.add(Future(self._hurry), job, wake=wake)
 
     def fence(self, result: T) -> Future[T]:
         """Flush, and give the result once the device has done all that: a buffer maps when its submission ends."""
         done = self.read(*self.numbers(bytes(4)), 4, lambda _: result)
-        self.flush()
+        self.send()
         return done
 
     def _hurry(self, future: Future[Any]) -> None:
@@ -206,39 +207,43 @@ class Queue:
             self.flush()
         self._stream.finish(future)
 
-    def flush(self, *, wake: bool = True) -> None:
+    def flush(self) -> None:
+        """As `send`, from outside the lock, and on a closed queue too."""
         with uninterrupted, self._lock:
-            levels, numbers, filled, reads = self.levels, self._numbers, self._filled, self._reads
-            if not levels:
-                return
-            alive = self._used  # a model that was dropped must keep its buffers until its run is submitted
-            self._begin()
-            try:
-                with device_errors("running what was recorded"):
-                    if numbers:
-                        self._driver.write(self.gpu.device, self._numbers_buffer, numbers)
-                    for staging in filled:
-                        staging.unmap()
-                    self._driver.submit(self.gpu.device, _joined(levels))
-            except BaseException as error:  # the tensors that it would have written now hold anything
-                self._failure = DeviceError(f"{str(error) or 'a submission was interrupted'}; open a new device")
-                for _, future, _ in reads:
-                    future.set_exception(self._failure)
-                raise
-            del alive
-            self.stats.submissions += 1
-            for staging in filled:
-                staging.map()
-                self._up.give_back(staging)
-            for staging, future, job in reads:
-                staging.map()
-                self._stream.add(future, job, wake=wake and future is reads[-1][1])
+            self.send()
+
+    def send(self, *, wake: bool = True) -> None:
+        levels, numbers, filled, reads = self.levels, self._numbers, self._filled, self._reads
+        if not levels:
+            return
+        alive = self._used  # a model that was dropped must keep its buffers until its run is submitted
+        self._begin()
+        try:
+            with device_errors("running what was recorded"):
+                if numbers:
+                    self._driver.write(self.gpu.device, self._numbers_buffer, numbers)
+                for staging in filled:
+                    staging.unmap()
+                self._driver.submit(self.gpu.device, _joined(levels))
+        except BaseException as error:  # the tensors that it would have written now hold anything
+            self._failure = DeviceError(f"{str(error) or 'a submission was interrupted'}; open a new device")
+            for _, future, _ in reads:
+                future.set_exception(self._failure)
+            raise
+        del alive
+        self.stats.submissions += 1
+        for staging in filled:
+            staging.map()
+            self._up.give_back(staging)
+        for staging, future, job in reads:
+            staging.map()
+            self._stream.add(future, job, wake=wake and future is reads[-1][1])
 
     def _flush_and_keep_pace(self) -> None:
         """A host that records faster than the device runs would otherwise fill memory with commands."""
         fence = self._down.take(4)
         self.copy(Copy(*self.numbers(bytes(4)), fence.buffer, 0, 4))
-        self.flush()
+        self.send()
         fence.map()
         self._fences.append(fence)
         if len(self._fences) > _BATCHES_AHEAD:
@@ -249,7 +254,7 @@ class Queue:
     def _forget_buffers(self) -> None:
         """wgpu aborts the process if a buffer is destroyed before the commands that use it are submitted."""
         self.flush()
-        self._groups.clear()
+        self.bound.clear()
 
     def trim(self) -> None:
         self.pool.trim(0)
@@ -261,7 +266,7 @@ class Queue:
             if self.closed:
                 return
             self.closed = True
-            self.flush()
+            self.send()
         self._stream.finish()
         with uninterrupted, self._lock:
             self.pool.close()

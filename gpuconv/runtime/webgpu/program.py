@@ -151,7 +151,7 @@ class WebGpuProgram(Program):
         if not (upload and compute and download):
             commands = Commands(commands.uploads * upload, commands.dispatches * compute, commands.downloads * download)
         self.take_turn()
-        with uninterrupted, device_errors("running the model"):
+        with device_errors("running the model"):
             self.link.execute(commands)
         self._queue.count_trip(sized.sent * upload, sized.received * download)
 

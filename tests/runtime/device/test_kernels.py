@@ -142,6 +142,19 @@ def test_closing_finishes_what_was_started_and_refuses_the_rest(device):
     a.free()
 
 
+def test_a_repeated_call_is_checked_again_when_its_tensors_change(device):
+    kernel, a, out = device.kernel(each("out[i] = a[i] + 1;")), device.tensor(np.float32([1, 2])), device.zeros(2)
+    kernel(a=a, out=out, threads=2)
+    a.free()
+    whole = device.tensor(np.int32([1, 2])).upload().result()  # in the same buffer
+    for wrong, message in (a, "was freed"), (whole, "tensor of int32"), (out, "one tensor"):
+        with pytest.raises(gpuconv.Error, match=message):
+            kernel(a=wrong, out=out, threads=2)
+    whole.free()
+    kernel(a=device.tensor(np.float32([5])), out=out, threads=1)
+    assert out.numpy()[0] == 6 and device.stats.allocations == 2
+
+
 def test_overrides_take_values_and_may_set_the_workgroups_size(device):
     source = """// override gain = 7;
         override wide = 2u; override gain = 1.0; @id(3) override more: i32; override on = false;
