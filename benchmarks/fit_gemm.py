@@ -9,15 +9,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.optimize import least_squares, minimize
 
-from gpuconv.schedule.gemm_cost import FIT_FILE, Coefficients, Problem, TileTable, features, fitted, modelled, predict
+from gpuconv.schedule.gemm_cost import FIT_FILE, Coefficients, Fit, Problem, TileTable, features, fitted, modelled, predict
 from gpuconv.schedule.tiles import GemmTile
 
 Case = tuple[Problem, TileTable, np.ndarray]
-Fit = tuple[Coefficients, np.ndarray]
 RELATIVE = 0.7  # the order of a shape's good tiles matters more than their absolute times
-RIDGE = 10
+HIDDEN, DECAY = 32, 0.7
 
 
 def read(paths: list[str]) -> list[Case]:
@@ -33,7 +32,7 @@ def weighed(values: np.ndarray, times: np.ndarray) -> np.ndarray:
 
 
 def fit(cases: list[Case]) -> Fit:
-    start = np.log(dataclasses.astuple(fitted()[0]))
+    start = np.log(dataclasses.astuple(fitted().coefficients))
 
     def errors(coefficients: Coefficients) -> np.ndarray:
         parts = [
@@ -48,12 +47,34 @@ def fit(cases: list[Case]) -> Fit:
     found = least_squares(residuals, start, loss="soft_l1", f_scale=0.1, max_nfev=10)
     coefficients = Coefficients(*(float(f"{value:.3g}") for value in np.exp(found.x)))
 
-    traits = [features(problem, table) for problem, table, _ in cases]
-    i, j = np.triu_indices(traits[0].shape[1])
-    pairs = np.vstack([weighed(rows[:, i] * rows[:, j], times) for rows, (_, _, times) in zip(traits, cases)])
-    correction = np.zeros((traits[0].shape[1],) * 2)
-    correction[i, j] = np.linalg.solve(pairs.T @ pairs + RIDGE * np.eye(len(i)), pairs.T @ errors(coefficients))
-    return coefficients, correction.round(4)
+    return Fit(coefficients, *correction(cases, coefficients))
+
+
+def correction(cases: list[Case], coefficients: Coefficients) -> tuple[np.ndarray, np.ndarray]:
+    """The network's two layers, for the least absolute error in the logarithm of the time."""
+    plains = [modelled(problem, table, coefficients) for problem, table, _ in cases]
+    x = np.vstack([features(problem, table, plain) for (problem, table, _), plain in zip(cases, plains)])
+    wanted = np.concatenate([np.log(times / plain) for (_, _, times), plain in zip(cases, plains)])
+    weight = np.concatenate([times.min() / times for _, _, times in cases])
+    shape = np.repeat(np.arange(len(cases)), [len(plain) for plain in plains])
+
+    def relative(values: np.ndarray) -> np.ndarray:
+        return values - RELATIVE * (np.bincount(shape, values) / np.bincount(shape))[shape]
+
+    def layers(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return flat[:-HIDDEN].reshape(-1, HIDDEN), flat[-HIDDEN:]
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        hidden, output = layers(flat)
+        active = np.tanh(x @ hidden)
+        errors = relative(active @ output - wanted) * weight
+        sizes = np.hypot(errors, 0.05)
+        slope = relative(errors / sizes * weight)
+        gradient = np.append(x.T @ (slope[:, None] * output * (1 - active**2)), active.T @ slope)
+        return sizes.sum() + DECAY * flat @ flat, gradient + 2 * DECAY * flat
+
+    start = np.random.default_rng(0).normal(0, 0.15, (x.shape[1] + 1) * HIDDEN)
+    return layers(minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 500}).x.round(3))
 
 
 def regret(cases: list[Case], model: Fit) -> str:
@@ -67,7 +88,8 @@ if __name__ == "__main__":
     print("on held-out shapes,", regret(everything[::4], fit([case for n, case in enumerate(everything) if n % 4])))
     model = fit(everything)
     print(f"on all {len(everything)} shapes,", regret(everything, model))
-    rows = ",\n  ".join(map(json.dumps, model[1].tolist()))
+    rows = ",\n  ".join(map(json.dumps, model.hidden.tolist()))
     FIT_FILE.write_text(
-        f'{{"coefficients": {json.dumps(dataclasses.asdict(model[0]), indent=1)},\n "correction": [\n  {rows}]}}\n'
+        f'{{"coefficients": {json.dumps(dataclasses.asdict(model.coefficients), indent=1)},\n'
+        f' "hidden": [\n  {rows}],\n "output": {json.dumps(model.output.tolist())}}}\n'
     )

@@ -32,23 +32,24 @@ from gpuconv.targets.webgpu.kernels import write_kernel
 from gpuconv.targets.webgpu.shader import Module
 
 POOL_BYTES = 1 << 27
+WIDTHS = 16, 24, 32, 64, 96, 128, 160, 192, 256, 384, 512, 768, 1024, 1280, 1536, 2048, 3072, 4096
 LIMITS = Limits(max_workgroup_bytes=48 << 10)
 Job = tuple[Problem, GemmTile, Limits]
 
 
 def random_problems(random: np.random.Generator, count: int) -> list[Problem]:
-    """Products and 3×3 convolutions from a few million operations to ten billion."""
+    """Products, 3×3 convolutions and 7×7 ones over three channels, from a few million operations to 10¹¹."""
     found: list[Problem] = []
     while len(found) < count:
-        m = round(2 ** random.uniform(4, 17)) if random.random() < 0.9 else int(random.integers(1, 5))
-        n, k = (
-            int(random.choice([16, 24, 32, 64, 96, 128, 160, 256, 384, 512, 768, 1024, 1536, 2048, 3072]))
-            for _ in range(2)
-        )
-        windows = random.random() < 0.25 and k <= 512
-        batch = 1 if windows or random.random() < 0.7 else int(random.choice([2, 4, 8, 16, 36]))
-        problem = Problem(batch, math.isqrt(m) ** 2 if windows else m, n, 9 * k if windows else k, windows)
-        if 1e6 < batch * m * n * problem.k < 5e9 and 4 * batch * m * max(n, k) < POOL_BYTES:
+        m = round(2 ** random.uniform(4, 17)) if random.random() < 0.92 else int(random.integers(1, 5))
+        n, k = (int(size) for size in random.choice(WIDTHS, 2))
+        kind = random.random()
+        if kind < 0.5 and max(n, k) <= 512:
+            problem = Problem(1, math.isqrt(m) ** 2, n, 9 * k if kind > 0.04 else 147, True, kind <= 0.04)
+        else:
+            problem = Problem(1 if random.random() < 0.75 else int(random.choice([2, 4, 8, 16, 36])), m, n, k)
+        largest = 4 * problem.count * max(m * n, m * k, n * problem.k)
+        if 3e6 < problem.count * m * n * problem.k < 7e10 and largest < POOL_BYTES:
             found.append(problem)
     return found
 
@@ -93,30 +94,31 @@ def measure(jobs: list[Job], bounds_checks: bool = False) -> list[float]:
         ]
         return Dispatch(pipeline, device.create_bind_group(layout=gpu.layouts(access)[0], entries=entries), *grid)
 
-    times, expected = [], {}
+    passes, expected = [], {}
     for (problem, tile, _), (_, names, grid), pipeline in zip(jobs, kernels, pipelines):
         size = -(-4 * problem.count * problem.k * problem.n // 256) * 256
-        repeats = int(np.clip(2e10 / (problem.count * problem.m * problem.n * problem.k), 2, 6))
-        passes = [[dispatch(pipeline, names, grid, 0)] * 2]
-        for _ in range(2):
-            offsets = [(cursor := cursor + size if cursor + 2 * size <= POOL_BYTES else 0) for _ in range(repeats)]
-            passes.append([dispatch(pipeline, names, grid, offset) for offset in offsets])
-        times.append(min(time_passes(device, [*passes, passes[0][:1]])[1:3]) * 1e3 / repeats)
+        repeats = int(np.clip(1e10 / (problem.count * problem.m * problem.n * problem.k), 1, 5))
+        offsets = [(cursor := cursor + size if cursor + 2 * size <= POOL_BYTES else 0) for _ in range(repeats)]
+        passes.append([dispatch(pipeline, names, grid, offset) for offset in offsets])
+        time_passes(device, [[dispatch(pipeline, names, grid, 0)]])
         end = 4 * problem.count * problem.m * problem.n
         tail = np.frombuffer(device.queue.read_buffer(result, max(end - 65536, 0), min(end, 65536)), np.float32)
         if not np.allclose(tail, expected.setdefault(problem, tail), atol=1e-4 * problem.k**0.5, rtol=1e-4):
             raise SystemExit(f"{tile} gives another result for {problem}")
+    # All in one go, and several times: a GPU that idles lowers its clock, and takes a while to raise it.
+    times = np.min([time_passes(device, passes) for _ in range(5)], axis=0) * 1e3 / list(map(len, passes))
     for buffer in left, right, result:
         buffer.destroy()
-    return times
+    return times.tolist()
 
 
 def promising(problem: Problem, table: TileTable, count: int, random: np.random.Generator) -> list[GemmTile]:
     """Mostly tiles that the present model likes, and some that it does not, of both kinds."""
-    noisy = predict(problem, table) * np.exp(random.normal(0, 0.15, len(table.tiles)))
+    times = predict(problem, table)
+    noisy = times * np.exp(random.normal(0, 0.1, len(table.tiles)))
     ranked = [table.tiles[number] for number in np.argsort(noisy)]
     others = [tile for tile in ranked if tile.staged != ranked[0].staged]
-    return list(dict.fromkeys([*others[: count // 5], *ranked]))[:count]
+    return list(dict.fromkeys([table.tiles[times.argmin()], *others[: count // 5], *ranked]))[:count]
 
 
 def sweep(problems: list[Problem], tiles: int, random: np.random.Generator, out: Path) -> None:
@@ -124,16 +126,14 @@ def sweep(problems: list[Problem], tiles: int, random: np.random.Generator, out:
     rows = []
     for checked, limits in (False, LIMITS), (True, Limits()):
         variants = [dataclasses.replace(problem, checked=checked) for problem in problems]
-        jobs = [
-            (p, tile, limits) for p in variants for tile in promising(p, candidates(limits, checked), tiles, random)
-        ]
+        jobs = [(p, tile, limits) for p in variants for tile in promising(p, candidates(limits), tiles, random)]
         rows += [
             [dataclasses.astuple(p), dataclasses.astuple(tile), round(us, 2)]
             for (p, tile, _), us in zip(jobs, measure(jobs, checked))
         ]
-    out.write_text(json.dumps(rows))
+        out.write_text(json.dumps(rows))
 
 
 if __name__ == "__main__":
     generator = np.random.default_rng(int(sys.argv[3]) if sys.argv[3:] else 0)
-    sweep(random_problems(generator, 80), int(sys.argv[2]) if sys.argv[2:] else 40, generator, Path(sys.argv[1]))
+    sweep(random_problems(generator, 180), int(sys.argv[2]) if sys.argv[2:] else 26, generator, Path(sys.argv[1]))

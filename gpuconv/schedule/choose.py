@@ -83,7 +83,7 @@ def choose_tile(node: Node, destination: Destination) -> Tile:
 def possible_tiles(node: Node, destination: Destination) -> list[Tile]:
     """All that can run the node on WebGPU, for tuning to try."""
     if isinstance(node, MatMul):
-        return list(candidates(destination.limits, destination.bounds_checks).tiles)
+        return list(candidates(destination.limits).tiles)
     if isinstance(node, Attention):
         return list(attention_tiles(node, destination.limits))
     usual = _modelled_tile(node, destination)

@@ -2,7 +2,7 @@
 
 The form is a plain model of a GPU: how many workgroups a compute unit holds, how long a step takes when
 instructions, workgroup memory or latency bound it, and how much must come from cache and from memory.
-A small regression corrects what that form misses. `benchmarks/fit_gemm.py` fits both, into `gemm_fit.json`.
+A small network corrects what that form misses. `benchmarks/fit_gemm.py` fits both, into `gemm_fit.json`.
 """
 
 import json
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -77,37 +78,52 @@ class TileTable:
         ).T
 
 
+class Fit(NamedTuple):
+    """The coefficients, and the correction: a network with one hidden layer over `features`."""
+
+    coefficients: Coefficients
+    hidden: np.ndarray
+    output: np.ndarray
+
+
 @cache
-def fitted() -> tuple[Coefficients, np.ndarray]:
-    """The coefficients, and the correction as a quadratic form in `features`."""
+def fitted() -> Fit:
     data = json.loads(FIT_FILE.read_text())
-    return Coefficients(**data["coefficients"]), np.array(data["correction"])
+    return Fit(Coefficients(**data["coefficients"]), np.array(data["hidden"]), np.array(data["output"]))
 
 
-def predict(problem: Problem, table: TileTable, fit: tuple[Coefficients, np.ndarray] | None = None) -> np.ndarray:
-    """Microseconds for each tile."""
-    coefficients, correction = fit or fitted()
-    traits = features(problem, table)
-    return modelled(problem, table, coefficients) * np.exp(
-        np.clip((traits @ correction * traits).sum(axis=1), -0.15, 1)
-    )
+def predict(problem: Problem, table: TileTable, fit: Fit | None = None) -> np.ndarray:
+    """Microseconds for each tile. The correction is held in, most of all where it would favour an unlikely tile."""
+    coefficients, hidden, output = fit or fitted()
+    plain = modelled(problem, table, coefficients)
+    return plain * np.exp(np.clip(np.tanh(features(problem, table, plain) @ hidden) @ output, -0.25, 1))
 
 
-def features(problem: Problem, t: TileTable) -> np.ndarray:
-    """A row for each tile, of numbers near 1 in size."""
-    groups = problem.count * np.ceil(problem.m / (t.down * t.rows)) * np.ceil(problem.n / (t.across * t.columns))
-    one = np.ones_like(groups)
-    sizes = np.log2([t.rows / 4, t.columns / 6.5, t.across / 8, t.down / 8, t.slices / 4, t.depth / t.slices / 8])
-    filling = np.clip(np.log2(groups / UNITS), -2, 3) / 2
-    steps = np.clip(np.log2(np.ceil(problem.k / t.depth)), 0, 6) / 2 - 1.5
-    flags = (
-        2 * t.staged - 1,
-        2 * t.k_major,
-        2 * problem.windows * one,
-        2 * problem.checked * one,
+def features(problem: Problem, t: TileTable, plain: np.ndarray) -> np.ndarray:
+    """A row for each tile, of numbers near 1 in size. `plain` has the times that the formulas give."""
+    height, width, threads = t.down * t.rows, t.across * t.columns, t.down * t.across * t.slices
+    groups = problem.count * np.ceil(problem.m / height) * np.ceil(problem.n / width)
+    steps, share = np.ceil(problem.k / t.depth), height * t.depth / 4 / threads
+    fetches = np.ceil(share) + np.ceil(width * t.depth / 4 / threads)
+    registers = t.rows * t.columns + 4 * fetches * t.staged + (4 - 3 * t.k_major) * t.rows + t.columns
+    columns = (
+        *np.log2([t.rows / 4, t.columns / 6.5, t.across / 8, t.down / 8, t.slices / 4, t.depth / t.slices / 8]),
+        *np.log2([threads / 128, (registers / 64) ** 2]),
+        # How full the device is, and how much is wasted on the last wave, the last step and the edges.
+        np.log2(groups / UNITS).clip(-2, 3) / 2,
+        np.log2(groups * threads / UNITS / 256).clip(-4, 5) / 2,
+        np.log2(np.ceil(groups / UNITS) * UNITS / groups).clip(0, 2),
+        2 * np.log2(steps * t.depth / problem.k).clip(0, 2),
+        2 * np.log2(groups * height * width / (problem.count * problem.m * problem.n)).clip(0, 2),
+        (np.ceil(share) / share - 1).clip(0, 2) * t.staged,
+        np.log2(steps).clip(0, 6) / 2 - 1.5,
+        np.log2(plain / 16).clip(-3, 7) / 2,
+        np.log2(problem.k / 512).clip(-5, 4) / 2,
+        *(2 * t.staged - 1, 2 * t.k_major, 2 * problem.windows, 2 * problem.gathered, 2 * problem.checked),
         problem.k % t.depth != 0,
+        1,
     )
-    return np.array([one, *sizes, filling, steps, *flags]).T
+    return np.array(np.broadcast_arrays(*columns), float).T
 
 
 def modelled(problem: Problem, t: TileTable, c: Coefficients) -> np.ndarray:

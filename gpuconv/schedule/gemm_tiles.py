@@ -55,7 +55,7 @@ def _question(node: MatMul, destination: Destination, may_split: bool) -> tuple[
 
 @lru_cache(maxsize=1024)
 def _ranked(problems: tuple[Problem, ...], limits: Limits, most_parts: int) -> tuple[Choice, ...]:
-    table, largest = candidates(limits, problems[0].checked), problems[-1]
+    table, largest = candidates(limits), problems[-1]
     depth, outputs = largest.k, largest.count * largest.m * largest.n
     long = depth > _MAX_STEPS * 8
     useful = (
@@ -81,13 +81,12 @@ def _split_time(problem: Problem, parts: int, table: TileTable) -> np.ndarray:
 
 
 @cache
-def candidates(limits: Limits, checked: bool) -> TileTable:
+def candidates(limits: Limits) -> TileTable:
     tiles = [
         tile
         for tile in _all_tiles()
         if tile.threads <= limits.max_workgroup_invocations and tile.least_workgroup_bytes <= limits.max_workgroup_bytes
     ]
-    tiles = [tile for tile in tiles if not (checked and tile.k_major)]
     if not tiles:
         raise LimitError(
             f"matrix products need max_workgroup_invocations of at least 32, not {limits.max_workgroup_invocations}"

@@ -42,7 +42,7 @@ class GemmTile:
 
     `slices` such teams share K and add their results at the end. Each step covers `depth` of K, which is
     `staged` through workgroup memory or else read directly. A `k_major` tile stages its left operand
-    transposed, which saves registers, but pays only where bounds checks do not keep the reads apart.
+    transposed, which saves registers.
     """
 
     down: int
@@ -73,7 +73,7 @@ class GemmTile:
     @property
     def least_workgroup_bytes(self) -> int:
         """The slices add up their results at least a row at a time."""
-        left = 4 * self.depth * self.height if self.k_major else 0
+        left = 4 * self.depth * self.height if self.staged else 0
         return max(self.staged_bytes, left + 4 * self.threads * self.columns if self.slices > 1 else 0)
 
     def __str__(self) -> str:

@@ -54,7 +54,10 @@ class _Attention:
         return ix.minimum(step * self.tile.keys + offset, self.keys - 1)
 
     def _read(self, array: str, index: Index) -> str:
-        return self.shader.let(f"{array}[{self.shader.index(index)}]")
+        return self.shader.let(self.shader.element(array, index))
+
+    def _lines(self, array: str, stride: int) -> Callable[[Index, Index], str]:
+        return lambda row, column: self.shader.element(array, ix.rejoin(row * stride + column))
 
     def _partly_unrolled(self, stem: str, count: int) -> Iterator[Index]:
         """The numbers below `count`. What is written for each goes into a loop that takes a few at a trip."""
@@ -76,19 +79,19 @@ class _Attention:
         v = stage("value", self.v, (steps, tile.keys, self.width), self._key)
         q.fetch(0)
         k.fetch(0)
-        q.store(0, "queries", 0, self.stride)
+        q.store(0, self._lines("queries", self.stride))
         queries = [self._query(row) for row in self.rows]
         for r in range(tile.rows):
             self.line(f"var most{r} = {shader.value(_LOWEST)}; var total{r} = 0.0f;")
             self.line(" ".join(f"var sum{r}_{c} = vec4<f32>();" for c in range(len(self.columns))))
 
         with shader.loop("step", steps) as step:
-            k.store(step, "block", 0, self.stride)
+            k.store(step, self._lines("block", self.stride))
             shader.barrier()
             v.fetch(step)
             self._score(step, queries)
             shader.barrier()
-            v.store(step, "block", 0, self.width)
+            v.store(step, self._lines("block", self.width))
             if steps != 1:
                 with shader.below("next", step + 1, steps) as following:
                     k.fetch(following)

@@ -19,6 +19,8 @@ from gpuconv.targets.webgpu.shader import Shader
 from gpuconv.targets.webgpu.staging import Stage, seat, vector_at
 from gpuconv.targets.webgpu.wgsl import type_name
 
+_SUM_BYTES = 1 << 14  # adding up more rows at once would only keep other workgroups out
+
 
 def write_gemm(shader: Shader, tile: GemmTile) -> None:
     gemm = _Gemm(shader, tile)
@@ -30,8 +32,6 @@ def write_gemm(shader: Shader, tile: GemmTile) -> None:
         gemm.store_slices()
     else:
         gemm.store()
-    if gemm.vectors:
-        shader.workgroup_array("tile", gemm.dtype, True, gemm.vectors)
 
 
 class _Gemm:
@@ -44,7 +44,7 @@ class _Gemm:
         self.k = node.depth
         self.n_vectors = ix.ceil_div(self.n, 4)
         self.steps = ix.ceil_div(self.k, tile.depth)
-        self.vectors = 0  # of workgroup memory
+        self._declare_memory()
 
         tiles = (count, ix.ceil_div(self.m, tile.height), ix.ceil_div(self.n, tile.width))
         group, self.thread = shader.launch(ix.product(tiles), tile.threads)
@@ -58,6 +58,37 @@ class _Gemm:
         self.sums = [[f"sum{row}_{column}" for column in range(tile.columns // 4)] for row in range(tile.rows)]
         for row in self.sums:
             shader.code.line(" ".join(f"var {name} = {type_name(self.dtype, True)}();" for name in row))
+
+    def _declare_memory(self) -> None:
+        """`left` and `right` hold the operands' blocks. At the end, slices add up their sums in `right`."""
+        shader, tile = self.shader, self.tile
+        room = shader.limits.max_workgroup_bytes - tile.least_workgroup_bytes
+        # Padding, where there is room for it, spreads neighbouring lines of the left block over the banks.
+        if tile.k_major:
+            shader.workgroup_array(
+                "left", self.dtype, False, tile.depth, tile.height // 4 + (room >= 16 * tile.depth), 4
+            )
+        elif tile.staged:
+            spare = room >= 16 * tile.height and tile.depth > 8
+            shader.workgroup_array("left", self.dtype, True, tile.rows, tile.down, tile.depth // 4 + spare)
+        lines = tile.depth // tile.slices if tile.staged else 0
+        if tile.slices > 1:
+            room = min(shader.limits.max_workgroup_bytes - shader.shared_bytes, _SUM_BYTES)
+            fitting = max(room // (4 * tile.width * tile.slices), lines, tile.down)
+            self.rows_at_once = min(fitting // tile.down, tile.rows)
+            lines = max(lines, self.rows_at_once * tile.down)
+        if lines:
+            shader.workgroup_array("right", self.dtype, True, tile.slices, lines, tile.columns // 4, tile.across)
+
+    def _left(self, row: Index, k: Index) -> str:
+        """`k` counts scalars in a K-major block, and vectors in any other."""
+        tile = self.tile
+        return self.shader.element(
+            "left", *((k, *ix.divide(row, 4)) if tile.k_major else (*ix.divide(row, tile.down), k))
+        )
+
+    def _right(self, part: Index, line: Index, column: Index) -> str:
+        return self.shader.element("right", part, line, *ix.divide(column, self.tile.across))
 
     def _row_of(self, y: Index, row: Index) -> Index:
         if self.tile.k_major:  # four neighbouring rows, which the driver then reads as one vector
@@ -82,9 +113,6 @@ class _Gemm:
         for left, sums in zip(a, self.sums):
             self.shader.code.line(" ".join(form.format(sum=name, a=left, b=right) for name, right in zip(sums, b)))
 
-    def _shared(self, array: str, index: Index) -> str:
-        return self.shader.let(f"{array}[{self.shader.index(index)}]")
-
     def direct_loop(self) -> None:
         """Each thread reads its own operands. With little reuse to be had, that beats waiting at barriers."""
         shader, tile = self.shader, self.tile
@@ -103,16 +131,6 @@ class _Gemm:
         """Blocks of both operands pass through workgroup memory, and the next pair is fetched meanwhile."""
         shader, tile = self.shader, self.tile
         k_vectors, width = tile.depth // 4, tile.width // 4
-        # Padding, where there is room for it, spreads neighbouring lines of the left block over the banks.
-        room = shader.limits.max_workgroup_bytes - tile.least_workgroup_bytes
-        if tile.k_major:
-            stride, b_start = tile.height + 4 * (room >= 16 * tile.depth), 0
-            shader.workgroup_array("left", self.dtype, False, tile.depth * stride)
-        else:
-            stride = k_vectors + (room >= 16 * tile.height and k_vectors > 2)
-            b_start = tile.height * stride
-        self.vectors = b_start + tile.depth * width
-
         a = Stage(
             shader,
             "next_a",
@@ -136,31 +154,28 @@ class _Gemm:
 
         fetch(0)
         with shader.loop("step", self.steps) as step:
-            if tile.k_major:
-                a.store_transposed(step, "left", stride)
-            else:
-                a.store(step, "tile", 0, stride)
-            b.store(step, "tile", b_start, width)
+            (a.store_scalars if tile.k_major else a.store)(step, self._left)
+            b.store(step, lambda k, column: self._right(*ix.divide(k, tile.depth // tile.slices), column))
             shader.barrier()
             if self.steps != 1 and tile.k_major:  # one fetch too many is cheaper here than a branch
                 fetch(shader.bounded("next", step + 1, self.steps))
             elif self.steps != 1:
                 with shader.below("next", step + 1, self.steps) as following:
                     fetch(following)
-            each = k_vectors // tile.slices
-            for part in range(each):
-                self._multiply_staged(self.slice * each + part, stride, b_start)
+            for part in range(k_vectors // tile.slices):
+                self._multiply_staged(part)
             shader.barrier()
 
-    def _multiply_staged(self, k_vector: Index, stride: int, b_start: int) -> None:
-        tile = self.tile
+    def _multiply_staged(self, part: int) -> None:
+        """Four steps of K, from this slice's share of the blocks."""
+        let, tile = self.shader.let, self.tile
+        k_vector = self.slice * (tile.depth // 4 // tile.slices) + part
         rows = [self._row_of(self.y, row) for row in range(tile.rows)]
-        vectors = [] if tile.k_major else [self._shared("tile", row * stride + k_vector) for row in rows]
+        columns = [self.x + column * tile.across for column in range(tile.columns // 4)]
+        vectors = [] if tile.k_major else [let(self._left(row, k_vector)) for row in rows]
         for step, lane in enumerate("xyzw"):
-            k = 4 * k_vector + step
-            left = [f"{name}.{lane}" for name in vectors] or [self._shared("left", k * stride + row) for row in rows]
-            start = b_start + k * (tile.width // 4) + self.x
-            self._multiply(left, [self._shared("tile", start + n * tile.across) for n in range(tile.columns // 4)])
+            left = [f"{name}.{lane}" for name in vectors] or [let(self._left(row, 4 * k_vector + step)) for row in rows]
+            self._multiply(left, [let(self._right(self.slice, 4 * part + step, column)) for column in columns])
 
     def _store(self, row: Index, column: Index, text: str) -> None:
         shader = self.shader
@@ -179,21 +194,18 @@ class _Gemm:
         """Add the slices' sums through workgroup memory, a few rows at a time. All threads share the epilogue."""
         shader, tile = self.shader, self.tile
         width = tile.width // 4
-        room = max(self.vectors, min((shader.limits.max_workgroup_bytes - shader.shared_bytes) // 16, 1024))
-        at_once = min(room // (tile.slices * tile.down * width), tile.rows)
-        self.vectors = max(self.vectors, at_once * tile.slices * tile.down * width)
-        for first in range(0, tile.rows, at_once):
-            rows = self.sums[first : first + at_once]
+        for first in range(0, tile.rows, self.rows_at_once):
+            rows = self.sums[first : first + self.rows_at_once]
             size = len(rows) * tile.down * width
             if first:
                 shader.barrier()
             for row, sums in enumerate(rows):
                 for column, name in enumerate(sums):
-                    place = self.slice * size + (row * tile.down + self.y) * width + self.x + column * tile.across
-                    shader.code.line(f"tile[{shader.index(place)}] = {name};")
+                    place = self._right(self.slice, row * tile.down + self.y, self.x + column * tile.across)
+                    shader.code.line(f"{place} = {name};")
             shader.barrier()
             for start in range(0, size, tile.threads):
                 with shader.below("item", self.thread + start, size) as item:
                     row_number, y, x = unflatten(item, (len(rows), tile.down, width))
-                    total = " + ".join(f"tile[{shader.index(item + part * size)}]" for part in range(tile.slices))
+                    total = " + ".join(self._right(part, item // width, x) for part in range(tile.slices))
                     self._store(self._row_of(y, first + row_number), x, total)

@@ -1,5 +1,6 @@
 """What surrounds a kernel's body: its dispatch, its bindings, and how it loads and stores."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -70,9 +71,16 @@ class Shader(Wgsl):
             self.code.line(f"if ({number} >= {self.index(groups)}) {{ return; }}")
         return self.variable("group", groups, number), self.variable("thread", threads, "invocation")
 
-    def workgroup_array(self, name: str, dtype: DType, wide: bool, length: int) -> None:
-        self.shared.append(f"var<workgroup> {name}: array<{type_name(dtype, wide)}, {length}>;")
-        self.shared_bytes += -(-length * (16 if wide else 4) // 16) * 16
+    def workgroup_array(self, name: str, dtype: DType, wide: bool, *shape: int) -> None:
+        """Bounds checks clamp each index apart, so an axis that is indexed by constants costs none."""
+        kind = type_name(dtype, wide)
+        for length in reversed(shape):
+            kind = f"array<{kind}, {length}>"
+        self.shared.append(f"var<workgroup> {name}: {kind};")
+        self.shared_bytes += -(-math.prod(shape) * (16 if wide else 4) // 16) * 16
+
+    def element(self, array: str, *position: Index) -> str:
+        return array + "".join(f"[{bare(self.index(index))}]" for index in position)
 
     def barrier(self) -> None:
         self.code.line("workgroupBarrier();")

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import BOOL
 from gpuconv.ir.expr import Choose, Const, Expr, Load, Op, choose, const, less, replace, transform, walk
 from gpuconv.ir.index import Index, Var
@@ -101,20 +100,19 @@ class Stage:
             held[part] = Local(name, how.dtype, LANE if is_vector(how) else None)
         return self._shader.vector(transform(held.get(item.value) or replace(item.value, held), {self._step: step}))
 
-    def store(self, step: Index, array: str, start: Index, stride: int) -> None:
+    def store(self, step: Index, place: Callable[[Index, Index], str]) -> None:
+        """`place` spells where the vector of a row and a column goes."""
         for item in self._items:
             with self._shader.when(item.mine):
-                place = self._shader.index(ix.rejoin(start + item.row * stride + item.column))
-                self._shader.code.line(f"{array}[{place}] = {self._finished(item, step)};")
+                self._shader.code.line(f"{place(item.row, item.column)} = {self._finished(item, step)};")
 
-    def store_transposed(self, step: Index, array: str, stride: int) -> None:
-        """Into an array of scalars, with the block's columns as lines."""
+    def store_scalars(self, step: Index, place: Callable[[Index, Index], str]) -> None:
+        """As `store`, lane by lane, with columns that count scalars."""
         for item in self._items:
             with self._shader.when(item.mine):
                 vector = self._finished(item, step)
                 for number, lane in enumerate("xyzw"):
-                    place = self._shader.index((item.column * 4 + number) * stride + item.row)
-                    self._shader.code.line(f"{array}[{place}] = {vector}.{lane};")
+                    self._shader.code.line(f"{place(item.row, item.column * 4 + number)} = {vector}.{lane};")
 
 
 def _awaited(value: Expr, step: Var) -> dict[Expr, Expr]:
