@@ -11,7 +11,17 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import least_squares, minimize
 
-from gpuconv.schedule.gemm_cost import FIT_FILE, Coefficients, Fit, Problem, TileTable, features, fitted, modelled, predict
+from gpuconv.schedule.gemm_cost import (
+    FIT_FILE,
+    Coefficients,
+    Fit,
+    Problem,
+    TileTable,
+    features,
+    fitted,
+    modelled,
+    predict,
+)
 from gpuconv.schedule.tiles import GemmTile
 
 Case = tuple[Problem, TileTable, np.ndarray]

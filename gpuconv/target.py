@@ -13,7 +13,10 @@ from gpuconv.text import decode
 TARGETS = ("webgpu", "webgl", "wasm")
 
 KIB, MIB = 1 << 10, 1 << 20
-_UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": KIB, "mib": MIB, "gib": 1 << 30}
+BYTE_UNITS = {
+    **{"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9},
+    **{f"{prefix}i{b}": KIB**power for power, prefix in enumerate("kmg", 1) for b in ("b", "")},
+}
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ def format_limits(limits: Limits) -> str:
 def parse_size(value: int | str, what: str) -> int:
     """A positive count, or a size such as `32 MiB` or `5MB`."""
     match = re.fullmatch(r"(\d[\d_]{0,30}(?:\.\d+)?)\s*([a-z]*)", str(value).strip().lower())
-    size = int(float(match[1].replace("_", "")) * _UNITS[match[2]]) if match and match[2] in _UNITS else 0
+    size = int(float(match[1].replace("_", "")) * BYTE_UNITS[match[2]]) if match and match[2] in BYTE_UNITS else 0
     if size <= 0:
         raise UsageError(f"{what} must be a positive number such as 4096 or 64MiB, not {value!r}")
     return size

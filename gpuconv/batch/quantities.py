@@ -4,16 +4,10 @@ import re
 from collections.abc import Mapping
 
 from gpuconv.errors import UsageError
+from gpuconv.target import BYTE_UNITS
 
 _SECONDS = {"us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 _LONGEST_NUMBER = 100  # characters; a longer one might be infinite as a float
-_PREFIXES = {"k": 1, "m": 2, "g": 3}
-_BYTES = {
-    "": 1,
-    "b": 1,
-    **{f"{prefix}b": 1000**power for prefix, power in _PREFIXES.items()},
-    **{f"{prefix}i{b}": 1024**power for prefix, power in _PREFIXES.items() for b in ("b", "")},
-}
 
 
 def _quantity(text: str, what: str, units: Mapping[str, float], examples: str) -> float:
@@ -36,7 +30,7 @@ def parse_share(text: str, what: str) -> float:
 
 
 def parse_bytes(text: str, what: str) -> float:
-    return round(_quantity(text, what, _BYTES, "32 MiB or 5MB"))
+    return round(_quantity(text, what, BYTE_UNITS, "32 MiB or 5MB"))
 
 
 def parse_milliseconds(text: str, what: str) -> float:

@@ -6,6 +6,7 @@ There is no list of spellings. Whatever only feeds one Map, and reduces along th
 from collections import Counter
 
 from gpuconv.ir import index as ix
+from gpuconv.ir.dtypes import is_float
 from gpuconv.ir.expr import Expr, Load, Op, Param, replace, transform, walk
 from gpuconv.ir.graph import Uses
 from gpuconv.ir.index import Index
@@ -56,7 +57,7 @@ def _finds_own_extreme(stages: list[tuple[str, Expr]]) -> bool:
     Each stage would compute those again, and may round them differently, so that none would equal the extreme.
     """
     return any(
-        op in ("min", "max") and body.dtype.kind == "f" and any(isinstance(part, Param) for part in walk(body))
+        op in ("min", "max") and is_float(body.dtype) and any(isinstance(part, Param) for part in walk(body))
         for op, body in stages
     )
 

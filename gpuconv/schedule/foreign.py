@@ -11,7 +11,7 @@ from gpuconv.passes.cleanup import is_static
 
 
 def store_foreign_operands(graph: Graph) -> Graph:
-    """Each operand gets a binding of its own. None shares the outputs' buffer with the result, which is never one."""
+    """Each operand gets a binding of its own. A result that leaves the graph is copied, so that it lies in scratch."""
     stored = set(graph.roots)
 
     def whole(operand: Operand, node: Node, taken: list[Node]) -> Node:
