@@ -54,7 +54,7 @@ class Graph:
         return Counter([*(source for node in self.nodes for source in node.inputs), *self.roots])
 
     def rewrite(self, rule: Rule, fired: Counter[str] | None = None) -> Graph:
-        """Offer each of `nodes` to `rule`, once and in that order, so producers first. Returns self if nothing changed."""
+        """Offer each of `nodes` to `rule`, once and in that order. Returns self if nothing changed."""
         uses = Counter(self.uses)
         replaced: dict[Node, Node] = {}
         for old in self.nodes:
