@@ -97,7 +97,20 @@ def kernel_calls() -> None:
                 gpu.queue.submit([encoder.finish()])
             device.synchronize()
 
+        def theirs_in_one_pass() -> None:
+            """The least that its API allows: the parameters stay as they are, and nothing is checked."""
+            encoder = gpu.create_command_encoder()
+            compute = encoder.begin_compute_pass()
+            for _ in range(CALLS):
+                compute.set_pipeline(plain)
+                compute.set_bind_group(0, group)
+                compute.dispatch_workgroups(16)
+            compute.end()
+            gpu.queue.submit([encoder.finish()])
+            device.synchronize()
+
         sides = {"gpuconv": lambda: ours(False), "flushing each": lambda: ours(True), "plain wgpu": theirs}
+        sides["plain wgpu in one pass"] = theirs_in_one_pass
         rounds = [[1e3 * each_ms(work, CALLS) for work in sides.values()] for _ in range(ROUNDS)]
         print("a call:", ", ".join(f"{s} {statistics.median(us):.1f} µs" for s, us in zip(sides, zip(*rounds))))
 

@@ -37,7 +37,7 @@ MOMENTS = [("_upload", 0), ("execute", 0), ("execute", 2), ("host_memory", 0), (
 )
 def test_a_lost_device(method, calls, portable, tmp_path):
     onnx.save(parse("(float[64] x) => (float[64] y) { y = Sin(x) }"), tmp_path / "m.onnx")
-    line = "profile", tmp_path / "m.onnx", "--adapter", "software", "--runs", 3, "--no-roofline"
+    line = "profile", tmp_path / "m.onnx", "--adapter", "webgpu", "--runs", 3, "--no-roofline"
     result = confined("-c", LOSE, method, calls, portable, *line, memory=8 * GIB)
     assert result.returncode == 3 and "error: the device" in result.stderr, result.stderr
     assert "Traceback" not in result.stderr
