@@ -74,6 +74,9 @@ ALIKE = {
     "true division": lambda x: whole(x) / 4 + 1 / (x * x + 1),
     "equality": lambda x: (whole(x) == 2) | (whole(x) != whole(-x)) & (x > 1),
     "truth as a number": lambda x: x * (x > 0) + (x < 0) * 0.5,
+    "reflected": lambda x: 7 % (abs(whole(x)) + 1) + 7 // (abs(whole(x)) + 1) + (1 << (3 & whole(+x))),
+    "the least integer divided": lambda x: (whole(x) * 0 + -(2**31)) // 3,
+    "symbolic sizes": lambda x: x * x.shape[0] ** -0.5 + (x.shape[0] == 3) + 1 / x.shape[0] + x.shape[0] // 2,
     "arrays": lambda x: (x * W[:, 0]) @ W,
 }
 ROW, COLUMN = np.indices((3, 4))
@@ -85,6 +88,10 @@ BY_POSITION = {
     "clamped": (
         lambda x, i, j: x[i - 1, j * 2] + x[-1, (j + 1) % 4] + j / 2,
         lambda x: x[(ROW - 1).clip(0), (COLUMN * 2).clip(0, 3)] + x[-1, (COLUMN + 1) % 4] + COLUMN / 2,
+    ),
+    "positions among floats": (
+        lambda x, i, j: x[i, j] * (j // 2) + x[i, j] * (j & 1) * 2**i,
+        lambda x: x * (COLUMN // 2) + x * (COLUMN & 1) * 2**ROW,
     ),
     "picked by data": (lambda x, i, j: x[i, whole(x[i, j]) // 2], lambda x: x[ROW, (whole(x) // 2).clip(0, 3)]),
 }
@@ -115,18 +122,37 @@ def test_a_sum_can_be_spelled_out(random):
     x = normal(random, 3, 4)
     assert error(computed(gram, x), x.T @ x / 3) < 1e-5
 
+    def positives(x):
+        counts = x.builder.reduce("add", (x.shape[0] // 2 + 1,), [np.int64(4)], lambda i, k: x[i, k] > 0)
+        return x.builder.map((1, counts.shape[0]), lambda _, i: counts[i])
+
+    assert computed(positives, x).tolist() == [(x[:2] > 0).sum(1).tolist()]
+
 
 @pytest.mark.parametrize(
     ("function", "message"),
     [
         (lambda x: x if x > 2 else -x, "use ops.where"),
         (lambda x: x[0], "as many whole numbers"),
+        (lambda x: x if x.shape[0] == 2 else -x, "use ops.where"),
+        (lambda x: x.cast("uint8") < 300, "300 does not fit uint8"),
+        (lambda x: x.builder.map([4], lambda i: x.builder.reduce("add", (), [2], lambda k: x[k, i])), "be nested"),
+        (lambda x: x.builder.map([4], lambda i: (x * i)[0, 0]), "met a whole tensor"),
         (lambda x: W, "not arrays"),
     ],
 )
 def test_what_cannot_be_traced_is_refused(function, message):
     with pytest.raises(gpuconv.UsageError, match=message):
         computed(function, W.T)
+
+
+@pytest.mark.parametrize("adapter", ["webgpu", "chromium"])
+def test_an_operators_workgroup_memory_starts_as_zeros(adapter):
+    body = "out[i] = a[i] + spare[i % 64]; spare[i % 64] = 5;"
+    gpuconv.wgsl_operator("Same", each(body, header="var<workgroup> spare: array<f32, 64>;"))
+    bundle, x = gpuconv.convert(custom("(float[640] x) => (float[640] y) { y = example.Same(x) }")), np.ones(640, "f")
+    with gpuconv.Session(bundle, adapter=adapter) as session:
+        assert np.array_equal(session.run({"x": x})["y"], x)
 
 
 def test_a_typo_in_an_operators_wgsl_shows_its_line():

@@ -12,7 +12,7 @@ from gpuconv.errors import Error, UsageError
 from gpuconv.ir import builder as ir
 from gpuconv.ir import ops
 from gpuconv.plugins.shader import ShaderOperator
-from gpuconv.plugins.values import Builder, Value, tensor_of
+from gpuconv.plugins.values import Builder, Value
 
 __all__ = ["Value", "operator", "ops", "wgsl_operator"]
 
@@ -31,10 +31,13 @@ def operator(name: str, *, domain: str | None = None) -> Callable[[F], F]:
     def register(function: F) -> F:
         @wraps(function)
         def build(*inputs: ir.Value | None, **attributes: Any) -> list[ir.Value]:
-            values = [None if value is None else Value(value, Builder(value.builder)) for value in inputs]
+            if not (given := list(filter(None, inputs))):
+                raise UsageError("a plugin's operator needs at least one input")
+            builder = Builder(given[0].builder)
+            values = [value and Value(value, builder) for value in inputs]
             with _blaming("the plugin"):
                 result = function(*values, **attributes)
-            results = list(map(tensor_of, result if isinstance(result, list | tuple) else [result]))
+            results = list(map(builder._result, result if isinstance(result, list | tuple) else [result]))
             if None in results:
                 raise UsageError("the plugin must return tensors that are computed from its inputs, not arrays")
             return list(filter(None, results))

@@ -34,7 +34,9 @@ class ShaderOperator:
             raise UsageError(f"a bundle runs on every device, so its WGSL cannot enable {min(self._entry.enables)}")
         self._result = writes[0]
         self._types = {binding.name: _element_type(binding) for binding in (*self._reads, self._result)}
-        self._code = _renumbered(source, self._entry, [*self._reads, *self._uniforms, self._result])
+        self._code = _renumbered(
+            wgsl.with_zeroed_workgroup(source, self._entry), self._entry, [*self._reads, *self._uniforms, self._result]
+        )
 
     def build(self, *inputs: Value, **attributes: Any) -> Value:
         if len(inputs) != len(self._reads) or None in inputs:

@@ -78,11 +78,7 @@ class Call:
             raise UsageError(
                 f"{self.kernel.name} has workgroups of several axes; give its invocations, as --threads 640x480"
             )
-        lengths = {
-            name: self._length(name)
-            for name in self.arrays
-            if name in self.outputs or self.kernel.bindings[name].type.runtime_sized
-        }
+        lengths = {name: self._length(name) for name in self.arrays if self.kernel.bindings[name].access != "uniform"}
         written, longest = max(lengths[name] for name in self.outputs), max(lengths, key=lengths.__getitem__)
         if lengths[longest] > written:
             raise UsageError(

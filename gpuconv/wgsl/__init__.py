@@ -5,6 +5,7 @@ from gpuconv.wgsl.fitting import is_plain, packed_bytes
 from gpuconv.wgsl.overrides import override_names, with_overrides
 from gpuconv.wgsl.packing import pack, unpack
 from gpuconv.wgsl.types import Type
+from gpuconv.wgsl.zeroing import with_zeroed_workgroup
 
 __all__ = [
     "Binding",
@@ -17,4 +18,5 @@ __all__ = [
     "reflect",
     "unpack",
     "with_overrides",
+    "with_zeroed_workgroup",
 ]

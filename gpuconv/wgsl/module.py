@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gpuconv.errors import UsageError
 from gpuconv.wgsl import constants
 from gpuconv.wgsl.syntax import Declaration, Term, initialiser, parse
 from gpuconv.wgsl.tokens import fault
@@ -42,15 +43,15 @@ class Module:
     # Types
 
     def type(self, term: Term) -> Type:
-        found = self._type(self._unaliased(term))
+        found = self._type(self.unaliased(term))
         if found.depth > MAX_DEPTH or found.size > MAX_BYTES:
             raise fault(term.line, f"{term.text!r} is over 4 GiB, or nested more than {MAX_DEPTH} deep")
         return found
 
-    def _unaliased(self, term: Term) -> Term:
+    def unaliased(self, term: Term) -> Term:
         alias = self.declarations.get(term.text)
         if alias and alias.kind == "alias" and (target := alias.type):
-            return self._once(alias, lambda _: self._unaliased(target))
+            return self._once(alias, lambda _: self.unaliased(target))
         return term
 
     def _type(self, term: Term) -> Type:
@@ -118,6 +119,18 @@ class Module:
             raise fault(term.line, f"{what} must be at least {least}, not {value}")
         return int(value)
 
+    def override_type(self, override: Declaration) -> str:
+        """As it is declared, or else as its default is."""
+        if override.type:
+            return self.unaliased(override.type).text
+        try:
+            dtype = self._constant(override).dtype
+        except (UsageError, ArithmeticError, LookupError, TypeError, ValueError, AttributeError):
+            raise fault(
+                override.line, f"give {override.name!r} a type, as in `override {override.name}: f32`"
+            ) from None
+        return "bool" if dtype.kind == "b" else f"{dtype.kind}{min(8 * dtype.itemsize, 32)}"
+
     def _value(self, term: Term) -> Any:
         """An array, or a dict for a struct."""
         if term.kind == "number":
@@ -125,7 +138,7 @@ class Module:
         if term.kind == "operator":
             return constants.operate(term.text, [self._value(part) for part in term.parts])
         if term.kind == "call":
-            return self._call(self._unaliased(term.parts[0]), [self._value(part) for part in term.parts[1:]])
+            return self._call(self.unaliased(term.parts[0]), [self._value(part) for part in term.parts[1:]])
         if term.kind == "member":
             whole = self._value(term.parts[0])
             if isinstance(whole, dict):
@@ -150,7 +163,7 @@ class Module:
 
     def _dtype(self, term: Term) -> np.dtype | None:
         """The scalar type that a type's spelling gives, if it gives one."""
-        term = self._unaliased(term)
+        term = self.unaliased(term)
         if term.parts:
             return self._dtype(term.parts[0])
         if shaped := _SHAPED.fullmatch(term.text):

@@ -20,6 +20,7 @@ def folder(tmp_path, monkeypatch, random):
     Path("swap.wgsl").write_text(each("out[i] = a[i].zyx;", "vec3f", "vec3f"), encoding="utf-16", newline="\r\n")
     Path("bad.wgsl").write_text(each("out[i] = nothing;"))
     Path("gain.wgsl").write_text(each("out[i] = a[i] * gain;", header="override gain = 1.0;"))
+    Path("fixed.wgsl").write_text(each("out[i] = a[i];", "f32, 210"))
     Path("flat.wgsl").write_text(each("out[i] = a[i];").replace("size(64)", "size(8, 8)"))
     np.save("x.npy", normal(random, 70, 3).astype(np.float64))
 
@@ -63,6 +64,7 @@ def test_profile_reports_rates_and_throughput_for_kernels_and_models(capsys):
         (f"{SCALED} --precision fp16", "applies to a model"),
         ("swap.wgsl --input b=x.npy", "no binding called 'b'"),
         ("gain.wgsl --input a=x.npy --shape out=16", "--threads 210 to cover a"),
+        ("fixed.wgsl --input a=x.npy --shape out=16", "--threads 210 to cover a"),
         ("flat.wgsl --input a=x.npy", "--threads 640x480"),
         ("none.wgsl", "cannot read"),
         ("m.onnx --threads 4", "applies to a .wgsl file"),

@@ -39,11 +39,15 @@ class Device:
         return self._queue.snapshot()
 
     def tensor(self, array: Any, dtype: Any = None, *, copy: bool = True) -> Tensor:
-        """Nothing is uploaded yet. Without `copy`, the array must not change before the tensor's first use."""
+        """Nothing is uploaded yet. Without `copy`, the array must not change before the tensor's first use.
+
+        Plain Python numbers become 32-bit ones.
+        """
         given = host_array(array, dtype)
         held = narrowed(given)
+        kind = given.dtype if dtype is not None or hasattr(array, "dtype") else held.dtype
         with self._queue:
-            return Tensor(self, given.shape, given.dtype, held.copy() if copy and held is given else held)
+            return Tensor(self, given.shape, kind, held.copy() if copy and held is given else held)
 
     def zeros(self, shape: int | Sequence[int], dtype: Any = np.float32) -> Tensor:
         """A tensor that needs no upload."""

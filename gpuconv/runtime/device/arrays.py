@@ -11,7 +11,7 @@ from gpuconv.runtime.device.layout import Layout, scalars_for
 
 
 def host_array(value: Any, dtype: Any = None) -> np.ndarray:
-    """Plain Python numbers become 32-bit ones."""
+    """In the machine's byte order, and of a type that a tensor can have."""
     typed = hasattr(value, "dtype")
     try:
         wanted = None if dtype is None else np.dtype(dtype).newbyteorder("=")
@@ -23,7 +23,7 @@ def host_array(value: Any, dtype: Any = None) -> np.ndarray:
             scalars_for(kind)
     if wanted is not None:
         return converted(array, wanted)
-    return array.astype(array.dtype.newbyteorder("="), copy=False) if typed else narrowed(array)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def converted(array: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -1,9 +1,11 @@
 """Results that are on their way."""
 
 import concurrent.futures
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 from gpuconv.errors import DeviceError
@@ -11,7 +13,13 @@ from gpuconv.runtime.process import uninterrupted
 
 T = TypeVar("T")
 _PATIENCE_SECONDS = 0.001
-_here = threading.local()
+
+
+class _ThisThread(threading.local):
+    callbacks: deque[tuple[Callable[[Any], object], Any]] | None = None  # those that wait, while one runs
+
+
+_here = _ThisThread()
 
 
 class Future(concurrent.futures.Future[T]):
@@ -30,10 +38,13 @@ class Future(concurrent.futures.Future[T]):
         self._do_now(timeout)
         return super().exception(timeout)
 
+    def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        super().add_done_callback(fn if self.done() else partial(_call_back, fn))
+
     def _do_now(self, timeout: float | None) -> None:
         """With a timeout the work is left to the stream's thread, unless this is a callback, which may hold that up."""
         with uninterrupted:
-            if self._hurry and (timeout is None or getattr(_here, "in_callback", False)) and not self.done():
+            if self._hurry and (timeout is None or _here.callbacks is not None) and not self.done():
                 self._hurry(self)
 
     def __await__(self) -> Generator[Any, None, T]:
@@ -89,14 +100,7 @@ class Stream:
             self._unfinished.remove(future)
         finally:
             self._turn.release()
-        _settle(future, result, error)
-        return True
-
-
-def _settle(future: Future[T], result: Any, error: BaseException | None) -> None:
-    """Callbacks run here, outside any turn, where they may use the device or wait for other futures."""
-    before, _here.in_callback = getattr(_here, "in_callback", False), True
-    try:
+        # Callbacks run here, outside the turn, where they may use the device or wait for other futures.
         if error is None:
             future.set_result(result)
         elif isinstance(error, Exception):
@@ -104,8 +108,24 @@ def _settle(future: Future[T], result: Any, error: BaseException | None) -> None
         else:  # it belongs to this thread, and not to whoever asks for the result
             future.set_exception(DeviceError("the work was interrupted; start it again"))
             raise error
+        return True
+
+
+def _call_back(callback: Callable[[Any], object], future: Future[Any]) -> None:
+    """A callback that uses the device may finish other futures. Theirs wait their turn, or the stack would grow."""
+    if _here.callbacks is not None:
+        _here.callbacks.append((callback, future))
+        return
+    waiting = _here.callbacks = deque([(callback, future)])
+    try:
+        while waiting:
+            callback, future = waiting.popleft()
+            try:
+                callback(future)
+            except Exception:
+                logging.getLogger("concurrent.futures").exception("exception calling callback for %r", future)
     finally:
-        _here.in_callback = before
+        _here.callbacks = None
 
 
 def in_order(started: Iterable[Future[T]], in_flight: int) -> Iterator[T]:

@@ -51,6 +51,7 @@ class Kernel:
         if constants is not None and isinstance(source, str):
             source = wgsl.with_overrides(source, constants)
         found = wgsl.reflect(source, entry)
+        source = wgsl.with_zeroed_workgroup(source, found)
         self.device, self.name, self.workgroup_size = device, found.name, found.workgroup_size
         self.bindings = {binding.name: binding for binding in found.bindings}
         self._queue, gpu = device._queue, device._queue.gpu.device

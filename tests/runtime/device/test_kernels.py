@@ -112,6 +112,7 @@ MISUSES = {
     "the same fields": lambda d, k: d.zeros(1, HOST).write(np.zeros(1, [("mass", "f4")])),
     "a is empty": lambda d, k: k(a=np.zeros(0, np.float32), out=d.zeros(4), threads=4),
     "no override called 'n'": lambda d, k: d.kernel(SCALE, constants={"n": 1}),
+    "n is i32, and cannot be 4.5": lambda d, k: d.kernel(SCALE + "override n = 3;", constants={"n": 4.5}),
     "values are on the device": lambda d, k: bool(d.zeros(1)),
     "cannot be pickled": lambda d, k: pickle.dumps(d.zeros(1)),
     "array of numbers": lambda d, k: d.tensor([[1], [2, 3]]),
@@ -163,11 +164,33 @@ def test_overrides_take_values_and_may_set_the_workgroups_size(device):
             if (on) { threads[i] = gain / 2 + f32(more); }
         }"""
     kernel, out = (
-        device.kernel(source, constants={"wide": 3, "gain": 3, "more": np.int64(-4), "on": True}),
+        device.kernel(source, constants={"wide": 3, "gain": 3, "more": np.int64(-4), "on": 1}),
         device.zeros(4),
     )
     kernel({"threads": out}, threads=1)
     assert kernel.workgroup_size == (3, 1, 1) and out.numpy().tolist() == [-2.5, -2.5, -2.5, 0]
+
+
+@pytest.mark.parametrize(
+    ("parameters", "index"), [("", "0"), ("@builtin(local_invocation_index) i: u32", "i"), ("given: Given,", "given.i")]
+)
+def test_workgroup_memory_starts_as_zeros(device, parameters, index):
+    """Each workgroup leaves values behind, which the next would see."""
+    source = f"""struct Given {{ @builtin(local_invocation_index) i: u32 }}
+        alias Pair = vec2<i32>; const N = 9;
+        struct Shared {{ count: atomic<u32>, rows: array<array<Pair, 2>, N + 1>, seen: bool, turn: mat2x2f }}
+        var<workgroup> all: Shared; var<workgroup> bins: array<atomic<i32>, 5>;
+        @group(0) @binding(0) var<storage, read_write> total: atomic<i32>;
+        fn before() -> i32 {{ return all.rows[N][1].y + i32(all.seen) + i32(all.turn[1][1]) + atomicLoad(&bins[4]); }}
+        @compute @workgroup_size(2, 2) fn main({parameters}) {{
+            let found = before() + i32({index}) * 0;
+            workgroupBarrier();
+            all.rows[N][1].y = 100; all.seen = true; all.turn[1][1] = 7; atomicAdd(&bins[4], 3);
+            atomicAdd(&total, found + i32(atomicAdd(&all.count, 1u)));
+        }}"""
+    total = device.zeros((), np.int32)
+    device.kernel(source)(total=total, threads=(600, 2))
+    assert total.numpy() == 300 * (0 + 1 + 2 + 3)
 
 
 def test_halves_that_are_on_the_device_can_be_padded_and_come_back(device, random):

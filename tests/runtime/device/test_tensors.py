@@ -6,6 +6,7 @@ import gc
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -155,6 +156,15 @@ def test_a_callback_can_wait_for_a_later_future_with_a_timeout(device):
     assert seen.result(timeout=60) is a
 
 
+def test_callbacks_that_finish_other_jobs_do_not_nest():
+    stream, order = Stream("test"), []
+    for number in range(2000):
+        future = stream.add(gpuconv.Future(stream.finish), partial(int, number), wake=False)
+        future.add_done_callback(lambda done: (stream.finish(), order.append(done.result())))
+    stream.finish()
+    assert order == list(range(2000))
+
+
 def test_fields_go_by_their_names(device):
     ab, ba = np.dtype([("a", "f4"), ("b", "i4")]), np.dtype([("b", "i8"), ("a", "f8")])
     made, written = device.tensor(np.array([(1, 2.5)], ba), ab), device.zeros(1, ab)
@@ -165,7 +175,7 @@ def test_fields_go_by_their_names(device):
         == device.tensor([(2.5, 1)], ab).numpy().tolist()
         == [(2.5, 1)]
     )
-    assert device.zeros(2, np.uint32).write([0, 7]).result().numpy().tolist() == [0, 7]
+    assert device.zeros(2, np.uint32).write([0, 2**31]).result().numpy().tolist() == [0, 2**31]
 
 
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
