@@ -85,28 +85,25 @@ def kernel_calls() -> None:
                     device.flush()
             device.synchronize()
 
-        def theirs() -> None:
-            for _ in range(CALLS):
-                gpu.queue.write_buffer(buffers[1], 0, np.float32([0.5, 0, 0, 0, 1, 2, 3, 0]))
-                encoder = gpu.create_command_encoder()
-                compute = encoder.begin_compute_pass()
-                compute.set_pipeline(plain)
-                compute.set_bind_group(0, group)
-                compute.dispatch_workgroups(16)
-                compute.end()
-                gpu.queue.submit([encoder.finish()])
-            device.synchronize()
-
-        def theirs_in_one_pass() -> None:
-            """The least that its API allows: the parameters stay as they are, and nothing is checked."""
+        def submit_pass(dispatches: int) -> None:
             encoder = gpu.create_command_encoder()
             compute = encoder.begin_compute_pass()
-            for _ in range(CALLS):
+            for _ in range(dispatches):
                 compute.set_pipeline(plain)
                 compute.set_bind_group(0, group)
                 compute.dispatch_workgroups(16)
             compute.end()
             gpu.queue.submit([encoder.finish()])
+
+        def theirs() -> None:
+            for _ in range(CALLS):
+                gpu.queue.write_buffer(buffers[1], 0, np.float32([0.5, 0, 0, 0, 1, 2, 3, 0]))
+                submit_pass(1)
+            device.synchronize()
+
+        def theirs_in_one_pass() -> None:
+            """The least that its API allows: the parameters stay as they are, and nothing is checked."""
+            submit_pass(CALLS)
             device.synchronize()
 
         sides = {"gpuconv": lambda: ours(False), "flushing each": lambda: ours(True), "plain wgpu": theirs}

@@ -38,7 +38,7 @@ def read(paths: list[str]) -> list[Case]:
 
 
 def weighed(values: np.ndarray, times: np.ndarray) -> np.ndarray:
-    return ((values - RELATIVE * values.mean(axis=0)).T * times.min() / times).T
+    return (values - RELATIVE * values.mean()) * times.min() / times
 
 
 def fit(cases: list[Case]) -> Fit:

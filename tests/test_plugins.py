@@ -219,12 +219,12 @@ def test_a_wgsl_operator_can_choose_its_shape_and_threads(random):
     [
         ({"targets": ["wasm"]}, "only on webgpu"),
         ({"limits": {"max_binding_bytes": 256}}, "cannot be split"),
-        ({"limits": {"max_workgroups": 3}}, "larger @workgroup_size"),
+        ({"limits": {"max_workgroups": 3}, "dims": {"N": 400}}, "larger @workgroup_size"),
     ],
 )
 def test_wgsl_is_refused_where_it_cannot_run(options, message):
     with pytest.raises(gpuconv.Error, match=message):
-        gpuconv.convert(BLENDS, dims={"N": 400}, **options)
+        gpuconv.convert(BLENDS, **{"dims": {"N": 40}, **options})
 
 
 def test_a_fault_in_a_plugin_names_its_line(tmp_path):

@@ -7,7 +7,7 @@ from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import BOOL, storage_type
 from gpuconv.ir.expr import Const, Expr, const, less, replace
 from gpuconv.ir.index import Index
-from gpuconv.ir.lanes import LANE, LANE_VAR, lane_of, vector_number
+from gpuconv.ir.lanes import LANE, LANE_VAR, has_lanes, lane_of, vector_number
 from gpuconv.ir.nodes import Operand
 from gpuconv.ir.shape import axis_vars
 from gpuconv.schedule.kernel import Kernel, result_of
@@ -26,7 +26,7 @@ def store_result(
     value = replace(Operand(shape, kernel.epilogue).at(position), {result_of(result.dtype): result})
     value = value.cast(storage_type(value.dtype))
     offset = ix.substitute(kernel.offset, dict(zip(axis_vars(shape), position)))
-    if not any(LANE_VAR in ix.variables(index) for index in position):
+    if not has_lanes(position):
         write(offset, out.value(value), False)
         return
     inside = less(position[-1], shape[-1])

@@ -12,7 +12,7 @@ from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import DType
 from gpuconv.ir.expr import Expr, walk
 from gpuconv.ir.index import Call, Index, Var
-from gpuconv.ir.lanes import LANE, LANE_VAR, is_vector, lane_of, reads_whole_vectors
+from gpuconv.ir.lanes import LANE, LANE_VAR, has_lanes, is_vector, lane_of, reads_whole_vectors
 from gpuconv.ir.nodes import Operand, Reduce, neutral
 from gpuconv.ir.shape import Shape, axis_vars
 
@@ -34,7 +34,7 @@ def serial_sums(out: Emitter, node: Reduce, positions: Sequence[Sequence[Index]]
 
     # The data lies along the sum, so the lanes run that way, and each result gets a vector of partial sums.
     spread = [
-        [[ix.substitute(i, {LANE_VAR: n}) for i in p] for n in range(4)] if _has_lanes(p) else [list(p)]
+        [[ix.substitute(i, {LANE_VAR: n}) for i in p] for n in range(4)] if has_lanes(p) else [list(p)]
         for p in positions
     ]
     along = [*probe[:-1], Var("probe", extents[-1] // 4).index * 4 + LANE]
@@ -58,10 +58,6 @@ def serial_sums(out: Emitter, node: Reduce, positions: Sequence[Sequence[Index]]
     return results
 
 
-def _has_lanes(position: Sequence[Index]) -> bool:
-    return any(LANE_VAR in ix.variables(index) for index in position)
-
-
 def _combine(op: str, values: Sequence[Expr]) -> Expr:
     return reduce(lambda a, b: Expr.apply(op, a, b), values)
 
@@ -72,15 +68,30 @@ def _accumulate(out: Emitter, op: str, dtype: DType, extents: Shape, elements: S
     while looped and isinstance(inner := ix.product(extents[looped - 1 :]), int) and inner <= _MAX_UNROLLED:
         looped -= 1
     taps = list(np.ndindex(*map(ix.high, extents[looped:])))
-    if not looped:
-        return [_combine(op, [element(tap) for tap in taps]) for element in elements]
     probe = [Var(f"probe{axis}", extent).index for axis, extent in enumerate(extents)]
-    widths = [is_vector(element(probe)) for element in elements]
+
+    def terms(number: int, outer: Sequence[Index]) -> list[Expr]:
+        return [elements[number]([*outer, *tap]) for tap in taps]
+
+    return looped_sums(out, op, dtype, extents[:looped], [is_vector(element(probe)) for element in elements], terms)
+
+
+def looped_sums(
+    out: Emitter,
+    op: str,
+    dtype: DType,
+    loops: Shape,
+    widths: Sequence[bool],
+    terms: Callable[[int, Sequence[Index]], list[Expr]],
+) -> list[Expr]:
+    """A sum for each of `widths`, which says whether it is a vector. `terms` takes its number and the counters."""
+    if not loops:
+        return [_combine(op, terms(number, ())) for number in range(len(widths))]
     totals = [out.accumulator(neutral(op, dtype), wide) for wide in widths]
-    with ExitStack() as loops:
-        outer = [loops.enter_context(out.loop("k", extent)) for extent in extents[:looped]]
-        for total, element in zip(totals, elements):
-            out.update(total, op, [element([*outer, *tap]) for tap in taps])
+    with ExitStack() as nest:
+        outer = [nest.enter_context(out.loop("k", extent)) for extent in loops]
+        for number, total in enumerate(totals):
+            out.update(total, op, terms(number, outer))
     return [out.settled(total) for total in totals]
 
 

@@ -34,6 +34,10 @@ def is_vector(x: Expr) -> bool:
     return LANE_VAR in x.variables
 
 
+def has_lanes(position: Sequence[Index]) -> bool:
+    return any(LANE_VAR in ix.variables(index) for index in position)
+
+
 def lane_of(x: Expr, lane: int) -> Expr:
     return transform(x, {LANE_VAR: lane})
 

@@ -1,7 +1,5 @@
 """Arithmetic that is not a single operation of the IR."""
 
-from typing import Any
-
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
 from gpuconv.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, is_float
@@ -18,7 +16,7 @@ def as_float(x: T) -> T:
     return widen(x) if is_float(x.dtype) else x.cast(FLOAT64)
 
 
-def floor_mod(a: T, b: Any) -> T:
+def floor_mod(a: T, b: T) -> T:
     """The remainder with the sign of the divisor, as in Python."""
     rest = ops.remainder(a, b)
     return rest if a.dtype.kind == "u" else ops.where(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest)

@@ -7,7 +7,6 @@ import numpy as np
 
 from gpuconv.errors import UsageError, choices
 from gpuconv.wgsl.module import Module
-from gpuconv.wgsl.syntax import parse
 from gpuconv.wgsl.tokens import tokenize
 
 _RANGES = {
@@ -20,17 +19,21 @@ _RANGES = {
 
 
 def override_names(source: str) -> list[str]:
-    return [name for name, declaration in parse(source)[0].items() if declaration.kind == "override"]
+    return _names(Module(source))
+
+
+def _names(module: Module) -> list[str]:
+    return [name for name, declaration in module.declarations.items() if declaration.kind == "override"]
 
 
 def with_overrides(source: str, values: Mapping[str, Any]) -> str:
     """Every line keeps its number."""
     if not isinstance(values, Mapping):
         raise UsageError('constants takes the values of `override` declarations by name, as in {"size": 64}')
-    known = override_names(source)
+    known = _names(module := Module(source))
     for name in values.keys() - known:
         raise UsageError(f"the WGSL has no override called {name!r}; {choices(str(name), known)}")
-    tokens, module = tokenize(source), Module(source)
+    tokens = tokenize(source)
     for number in reversed(range(len(tokens) - 1)):
         if tokens[number].text != "override" or (name := tokens[number + 1].text) not in values:
             continue

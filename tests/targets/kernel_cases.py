@@ -106,7 +106,8 @@ CASES = {
 FORCED = {
     "staged": Case(dense, [(N, 30)], Choice(GemmTile(8, 8, 4, 4, 8))),
     "sliced": Case(dense, [(N, 100)], Choice(GemmTile(8, 4, 5, 8, 32, 4))),
-    "k-major": Case(dense, [(N, 40)], Choice(GemmTile(8, 8, 4, 4, 8, k_major=True))),
+    "k-major": Case(dense, [(N, 40)], Choice(GemmTile(8, 8, 4, 4, 8, k_major=True)), {"bounds_checks": False}),
+    "k-major, checked": Case(dense, [(N, 40)], Choice(GemmTile(8, 8, 4, 4, 8, k_major=True))),
     "sliced, in rounds": Case(dense, [(N, 100)], Choice(GemmTile(8, 8, 5, 8, 32, 2))),
     "direct": Case(dense, [(N, 100)], Choice(GemmTile(4, 4, 2, 4, 16, 4, staged=False))),
     "split K": Case(conv(3, 1, 8), [(1, 5, 4, 12)], Choice(GemmTile(8, 8, 4, 4, 8), 4)),

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from gpuconv.errors import DeviceError
-from gpuconv.runtime.process import note_driver, once, require_driver
+from gpuconv.runtime.process import note_driver, once
 
 T = TypeVar("T")
 _ADVICE = {
@@ -32,7 +32,6 @@ class Gl:
         self.info: dict[str, Any] = self.call(lambda: self.context.info)
 
     def call(self, work: Callable[[], T]) -> T:
-        require_driver("webgl")
         try:
             return self._thread.submit(work).result()
         except self._error as error:

@@ -114,19 +114,19 @@ class Link:
         self.downloads: list[Any] = [self.mapped(device, size, DOWNLOAD) for size in downloads]
         self.sent: list[np.ndarray] = [staging.memory() for staging in self.uploads]
         self.received: list[np.ndarray] = []
-        self._failure: str | None = None
+        self._under_way = False
 
     def require_whole(self) -> None:
         """A trip that did not end leaves `sent` pointing at memory that is not ours."""
-        if self._failure:
-            raise DeviceError(self._failure)
+        if self._under_way:
+            raise DeviceError("the device did not finish an earlier run; open a new session")
 
     def execute(self, commands: Commands) -> None:
         """Submit once, and wait."""
         self.require_whole()
-        self._failure = "the device did not finish an earlier run; open a new session"
+        self._under_way = True
         self._travel(commands, [*self.uploads, *(self.downloads if self.received else ())])
-        self._failure = None
+        self._under_way = False
 
     def _travel(self, commands: Commands, mapped: list[Any]) -> None:
         for staging in mapped:

@@ -1,16 +1,15 @@
 """Maps, and reductions over a window, with one thread for each few results."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
-from functools import reduce
 
 import numpy as np
 
+from gpuconv.codegen.sums import looped_sums
 from gpuconv.ir import index as ix
 from gpuconv.ir.expr import Choose, Const, Expr, Load, replace, transform, walk
 from gpuconv.ir.index import Index, Var
-from gpuconv.ir.lanes import LANE, LANE_VAR, Local, is_vector, reads_whole_vectors, vector_number
-from gpuconv.ir.nodes import Operand, Reduce, neutral
+from gpuconv.ir.lanes import LANE, Local, has_lanes, is_vector, reads_whole_vectors, vector_number
+from gpuconv.ir.nodes import Operand, Reduce
 from gpuconv.ir.ops import where
 from gpuconv.ir.shape import axis_vars, unflatten
 from gpuconv.schedule.kernel import Kernel
@@ -53,20 +52,12 @@ def _block(shader: Shader, tile: ElementTile, position: list[Index]) -> list[lis
 
 
 def _windows(shader: Shader, node: Reduce, places: list[list[Index]], loops: int) -> list[Expr]:
-    def taps(place: list[Index], outer: Sequence[Index]) -> list[Expr]:
+    def taps(number: int, outer: Sequence[Index]) -> list[Expr]:
         inner = np.ndindex(*map(ix.high, node.extents[loops:]))
-        found = [transform(node.operands[0].at([*place, *outer, *tap]), rule=_without_branch) for tap in inner]
+        found = [transform(node.operands[0].at([*places[number], *outer, *tap]), rule=_without_branch) for tap in inner]
         return [_from_vectors(shader, tap) for tap in found] if node.extents[-1] % 4 == 0 else found
 
-    if not loops:
-        return [reduce(lambda total, tap: Expr.apply(node.op, total, tap), taps(place, ())) for place in places]
-    wide = any(LANE_VAR in ix.variables(index) for index in places[0])
-    totals = [shader.accumulator(neutral(node.op, node.dtype), wide) for _ in places]
-    with ExitStack() as nest:
-        outer = [nest.enter_context(shader.loop("tap", extent)) for extent in node.extents[:loops]]
-        for total, place in zip(totals, places):
-            shader.update(total, node.op, taps(place, outer))
-    return [shader.settled(total) for total in totals]
+    return looped_sums(shader, node.op, node.dtype, node.extents[:loops], list(map(has_lanes, places)), taps)
 
 
 def _without_branch(x: Expr) -> Expr | None:

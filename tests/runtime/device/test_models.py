@@ -181,8 +181,11 @@ def test_runs_at_ever_other_sizes_leave_the_drivers_memory_flat(device, random):
 
 @pytest.mark.parametrize("then", ["run", "close"])
 def test_a_session_waits_for_a_flush_that_another_thread_has_begun(device, random, then, monkeypatch):
-    feeds, expected = zip(*steps(random, [2, 1]))
-    session = gpuconv.Session(gpuconv.convert(DECODER, **OPTIONS), device=device)
+    """The model has no status word, since waiting for that would keep the runs in order too."""
+    model = parse("(float[4] x, float[4] old) => (float[4] y, float[4] new) { new = Add(x, old) y = Neg(new) }")
+    feeds = [{"x": normal(random, 4)} for _ in range(2)]
+    expected = -np.cumsum([given["x"] for given in feeds], axis=0)
+    session = gpuconv.Session(gpuconv.convert(model, state={"old": "new"}), device=device)
     first = session.run(feeds[0], on_device=True)
     driver, begun = device._queue._driver, threading.Event()
     monkeypatch.setattr(
