@@ -31,21 +31,22 @@ class Future(concurrent.futures.Future[T]):
         self.set_running_or_notify_cancel()
 
     def result(self, timeout: float | None = None) -> T:
-        self._do_now(timeout)
-        return super().result(timeout)
+        with uninterrupted:  # or Ctrl-C could leave the future's own lock held
+            self._do_now(timeout)
+            return super().result(timeout)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        self._do_now(timeout)
-        return super().exception(timeout)
+        with uninterrupted:
+            self._do_now(timeout)
+            return super().exception(timeout)
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
         super().add_done_callback(fn if self.done() else partial(_call_back, fn))
 
     def _do_now(self, timeout: float | None) -> None:
         """With a timeout the work is left to the stream's thread, unless this is a callback, which may hold that up."""
-        with uninterrupted:
-            if self._hurry and (timeout is None or _here.callbacks is not None) and not self.done():
-                self._hurry(self)
+        if self._hurry and (timeout is None or _here.callbacks is not None) and not self.done():
+            self._hurry(self)
 
     def __await__(self) -> Generator[Any, None, T]:
         import asyncio

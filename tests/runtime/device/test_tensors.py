@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import gc
+import signal
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -184,3 +185,24 @@ def test_pythons_copies_have_memory_of_their_own(device, duplicate):
     duplicate(a).free()
     device.zeros(4).upload()
     assert a.numpy().tolist() == [1] * 4 and (len(a), a.nbytes) == (4, 16)
+
+
+@pytest.mark.parametrize("method", ["result", "exception"])
+def test_ctrl_c_does_not_leave_a_future_locked(method):
+    """The stream's thread may yet look at the future, and would wait for ever."""
+
+    class Interrupted(threading.Condition):
+        def __exit__(self, *error):
+            signal.raise_signal(signal.SIGINT)
+            return super().__exit__(*error)
+
+    (future := gpuconv.Future()).set_result(1)
+    lock = threading.Lock()
+    future._condition = Interrupted(lock)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            getattr(future, method)()
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert not lock.locked()
