@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from gpuconv.runtime.device import Device, Future, Kernel, Stats, Tensor
     from gpuconv.runtime.session import Session
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Adapter",
     "Bundle",

@@ -1,4 +1,4 @@
-"""Stores an example of each format, in a folder named after this release.
+"""Stores an example of each format, in a folder named after this release, and the release's interface.
 
 Usage: python -m tests.formats.make
 """
@@ -93,6 +93,8 @@ def write_examples():
 
 
 if __name__ == "__main__":
+    from tests.formats.interface import store
+
     folder = Path(__file__).resolve().with_name(gpuconv.__version__)
     if folder.exists():
         sys.exit(f"{folder} exists, and a release's examples are never rewritten; raise the version first")
@@ -100,3 +102,4 @@ if __name__ == "__main__":
         write_examples()
         shutil.copytree(".", folder, ignore=shutil.ignore_patterns("gpuconv*", "report"))
         folder.chmod(0o755)
+    store()

@@ -63,8 +63,7 @@ def play_in_chromium(target):
 
 def assert_keeps_fields(old, new):
     assert new["format"] == old["format"] and new["version"] >= old["version"]
-    if new["version"] == old["version"]:
-        assert missing(old, new) == []
+    assert missing(old, new) == []
 
 
 def missing(old, new, path=""):
@@ -114,10 +113,12 @@ def test_a_lost_or_changed_field_is_noticed():
     del new["kernels"][0]["ms"]
     new["target"] = [new["target"]]
     assert missing(old, new) == [".target", ".kernels[0].ms"]
+    with pytest.raises(AssertionError):
+        assert_keeps_fields(old, {**new, "version": old["version"] + 1})
 
 
 @pytest.mark.parametrize("name", REPORTS)
-def test_a_report_keeps_its_fields_or_raises_its_version(name):
+def test_a_report_keeps_its_fields(name):
     old = read(f"{name}.json")
     run(REPORTS[name])
     assert_keeps_fields(old, read(f"{name}.json"))
