@@ -15,6 +15,18 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("sweep")]
 
 
+@pytest.fixture(autouse=True, scope="session")
+def as_on_metal():
+    """Every kernel that a test runs from Python meets the faults of Apple's devices."""
+    from gpuconv.bundle import Bundle
+    from tests.metal import emulate
+
+    source = Bundle.source
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Bundle, "source", lambda bundle, kernel: emulate(source(bundle, kernel)))
+        yield
+
+
 @pytest.fixture
 def random():
     import numpy as np

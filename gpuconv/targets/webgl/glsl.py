@@ -2,6 +2,9 @@
 
 Every texture holds unsigned integers, and floats are their bits. Those formats need no extension, keep
 int32 exact, and never touch NaN or denormals. Booleans are 0u and 1u, because `bvec` has no operators.
+
+Safari compiles for Metal with fast maths, which may drop whatever a constant infinity or NaN touches. Up to 26.2 its
+`mix` is arithmetic too, so that the side not chosen leaks. Hence choices are made on the bits.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,6 +22,10 @@ VERSION = "#version 300 es\n"
 _TYPES = {FLOAT32: ("float", "vec4"), INT32: ("int", "ivec4"), UINT32: ("uint", "uvec4"), BOOL: ("uint", "uvec4")}
 _COMPARISONS = {"eq": ("==", "equal"), "lt": ("<", "lessThan"), "le": ("<=", "lessThanEqual")}
 _FUNCTIONS = {"rsqrt": "inversesqrt", "round": "roundEven", **QUICK}
+_PICK = (
+    "{0} pick({1} c, {0} a, {0} b) "
+    "{{ return uintBitsToFloat(floatBitsToUint(a) & (0u - c) | floatBitsToUint(b) & (c - 1u)); }}"
+)
 
 
 class Glsl(BraceEmitter):
@@ -26,6 +33,7 @@ class Glsl(BraceEmitter):
         super().__init__(symbols)
         self.width, self.channels = width, channels
         self.inputs: dict[Node, str] = {}
+        self.uses_bits = False
 
     def type_name(self, dtype: DType, wide: bool) -> str:
         return _TYPES[dtype][wide]
@@ -55,7 +63,8 @@ class Glsl(BraceEmitter):
         number = np.float32(x.value)
         if number == 0 or 1e-37 < abs(number) < 1e38:
             return f"({number!s})" if np.signbit(number) else str(number)
-        return f"uintBitsToFloat({int(number.view(np.uint32)):#x}u)"
+        self.uses_bits = True
+        return f"uintBitsToFloat({int(number.view(np.uint32)):#x}u ^ zero)"
 
     def operation(self, x: Op, args: Sequence[str], wide: bool) -> str:
         name, dtype, target = x.name, x.args[-1].dtype, self.type_name(x.dtype, wide)
@@ -65,8 +74,8 @@ class Glsl(BraceEmitter):
         if name == "bitcast":
             return self.from_bits(self.to_bits(args[0], dtype, wide), x.dtype, wide)
         if name == "select" and dtype == FLOAT32:
-            return f"mix({args[2]}, {args[1]}, {truth}({args[0]}))"
-        if name == "select":  # mix takes no integers before ES 3.10
+            return f"pick({', '.join(args)})"
+        if name == "select":
             return f"{args[2]} + ({args[1]} - {args[2]}) * {target}({args[0]})"
         if name in _COMPARISONS:
             operator, function = _COMPARISONS[name]
@@ -109,6 +118,10 @@ class Glsl(BraceEmitter):
             lines.append(f"uniform uvec4 sizes[{-(-len(self.symbols) // 4)}];")
         lines.append(f"ivec2 at(uint i) {{ return ivec2(i & {self.width - 1}u, i >> {self.width.bit_length() - 1}); }}")
         body = "\n".join(f"  {line}" for line in self.code.lines)
+        if self.uses_bits:
+            lines.append("uniform uint zero;  // never set, but the compiler cannot know that")
+        if "pick(" in body:
+            lines += (_PICK.format(*types) for types in zip(_TYPES[FLOAT32], _TYPES[BOOL]))
         for number, (node, name) in enumerate(self.inputs.items()):
             lines.append(f"uniform usampler2D {name};")
             fetch = f"texelFetch({name}, at(places[{number}] + {{}}), 0)"
@@ -129,6 +142,7 @@ class Glsl(BraceEmitter):
                 "void main() {",
                 f"  uint texel = uint(gl_FragCoord.y) * {self.width}u + uint(gl_FragCoord.x) - places[{count}];",
                 f"  if (texel >= places[{count + 1}]) discard;  // the rest of these rows belongs to other tensors",
+                *["  if (isnan(gl_FragCoord.z)) discard;  // this call turns Safari's fast maths off"] * self.uses_bits,
                 body,
                 f"  result = {result};",
                 "}\n",

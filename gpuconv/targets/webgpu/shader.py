@@ -156,8 +156,6 @@ class Shader(Wgsl):
             lines.append("var<storage, read_write> status: atomic<u32>;")
         if self.uses_sizes:
             lines.append(f"var<uniform> sizes: array<vec4<u32>, {-(-len(self.symbols) // 4)}>;")
-        if self.uses_bits:
-            helpers.append("fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }")
         return "\n".join(
             [
                 *(f"@group(0) @binding({number}) {line}" for number, line in enumerate(lines)),

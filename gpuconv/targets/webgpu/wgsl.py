@@ -1,7 +1,8 @@
 """How expressions are spelled in WGSL.
 
 Browsers are stricter than wgpu. So every operation gets its own `let`, which settles precedence, and
-infinities and NaN are made at run time, since they may not be constant expressions.
+infinities and NaN are made at run time, since they may not be constant expressions. Their bits are mixed with
+`workgroup.z`, which is always 0: Metal's fast maths would drop a mask or a maximum whose constant it could see.
 """
 
 from collections.abc import Sequence
@@ -25,8 +26,6 @@ def type_name(dtype: DType, wide: bool) -> str:
 
 
 class Wgsl(BraceEmitter):
-    uses_bits = False
-
     def type_name(self, dtype: DType, wide: bool) -> str:
         return type_name(dtype, wide)
 
@@ -55,8 +54,7 @@ class Wgsl(BraceEmitter):
         number = np.float32(x.value)
         if number == 0 or 1e-37 < abs(number) < 1e38:
             return f"({number!s}f)" if np.signbit(number) else f"{number!s}f"
-        self.uses_bits = True
-        return f"from_bits({int(number.view(np.uint32)):#x}u)"
+        return f"bitcast<f32>({int(number.view(np.uint32)):#x}u ^ workgroup.z)"
 
     def operation(self, x: Op, args: Sequence[str], wide: bool) -> str:
         name, dtype, target = x.name, x.args[-1].dtype, type_name(x.dtype, wide)
