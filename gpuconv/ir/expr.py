@@ -244,7 +244,8 @@ def _on_indices(name: str, args: Sequence[Expr], dtype: DType) -> Expr | None:
         return None
     a, b = indices[0], indices[-1]
     if name in ("eq", "lt", "le"):
-        return less(a, b) if name == "lt" else less(a, b + 1) if name == "le" else less(a, b + 1) & less(b, a + 1)
+        holds = less(a, b) if name == "lt" else less(a, b + 1) if name == "le" else less(a, b + 1) & less(b, a + 1)
+        return holds if isinstance(holds, Const) or all(map(ix.fits_int32, (a - b, b - a))) else None
     result: Index | None = None
     if name in ("add", "sub", "mul", "neg"):
         result = a + b if name == "add" else a - b if name == "sub" else a * b if name == "mul" else -a

@@ -168,6 +168,10 @@ def high(x: Index) -> int:
     return x if isinstance(x, int) else x.high
 
 
+def fits_int32(x: Index) -> bool:
+    return low(x) >= -(2**31) and high(x) < 2**31
+
+
 def variables(x: Index) -> frozenset[Var]:
     return frozenset() if isinstance(x, int) else x.variables
 
