@@ -143,7 +143,7 @@ def _fixed(item: Declared, value: Any) -> np.ndarray:
         with np.errstate(all="ignore"):
             data = given.astype(item.dtype)
         exact = (given.dtype == item.dtype or given.dtype.kind in "biuf") and (
-            is_float(item.dtype) or np.array_equal(data, given)
+            np.array_equal(np.isinf(data), np.isinf(given)) if is_float(item.dtype) else np.array_equal(data, given)
         )
     except (ValueError, TypeError, OverflowError):
         exact = False

@@ -1,5 +1,7 @@
 """Arithmetic that is not a single operation of the IR."""
 
+import numpy as np
+
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
 from gpuconv.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, is_float
@@ -19,7 +21,23 @@ def as_float(x: T) -> T:
 def floor_mod(a: T, b: T) -> T:
     """The remainder with the sign of the divisor, as in Python."""
     rest = ops.remainder(a, b)
-    return rest if a.dtype.kind == "u" else ops.where(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest)
+    return rest if a.dtype.kind == "u" else rest + ops.where(_differ_in_sign(rest, b), b, 0).cast(a.dtype)
+
+
+def floor_div(a: T, b: T) -> T:
+    """The quotient, rounded down."""
+    if is_float(a.dtype):
+        return ops.floor(a / b)
+    return a / b if a.dtype.kind == "u" else a / b - _differ_in_sign(ops.remainder(a, b), b).cast(a.dtype)
+
+
+def _differ_in_sign(a: T, b: T) -> T:
+    return ((a < 0) & (b > 0)) | ((a > 0) & (b < 0))
+
+
+def summable(x: T) -> T:
+    """x in a type whose sums never wrap, since a mean fits where its sum does not."""
+    return widen(x) if is_float(x.dtype) else x.cast(np.dtype(np.uint64 if x.dtype.kind == "u" else np.int64))
 
 
 def power(base: Value, exponent: Value) -> Value:

@@ -6,7 +6,7 @@ from gpuconv.errors import ModelError, UnsupportedError, as_typed
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Builder, Value
-from gpuconv.ir.dtypes import INT64, is_float
+from gpuconv.ir.dtypes import INT64
 from gpuconv.ir.expr import Expr, Op, all_of, as_index, const, index_value, lookup
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Map
@@ -68,27 +68,6 @@ def full(shape: Value, value: Expr) -> Value:
     """A tensor that is one scalar throughout."""
     sizes = Sizes(shape, "the shape")
     return shape.builder.map(sizes.plan(sizes.read()), lambda *_: value)
-
-
-def arange(start: Value, limit: Value, delta: Value) -> Value:
-    """From three scalars of one type. Only the length is read."""
-    builder, what = start.builder, "the range"
-    first, last, step = (each.may_be_data(what)[0] for each in (start, limit, delta))
-    if not is_float(step.dtype):
-        first, last, step = (each.cast(INT64) for each in (first, last, step))
-    if as_index(step) == 0:
-        raise ModelError("the step of a range is 0")
-    reach, stride = ops.where(step < 0, first - last, last - first), abs(step)
-    if not is_float(step.dtype):
-        count = (reach + (stride - 1)) / ops.maximum(stride, 1)
-    elif as_index(stride) == 1:
-        count = ops.ceil(reach)
-    else:  # a device's division may be a little off, which must not add an element
-        near = ops.round_even(reach / stride)
-        count = near + (near * stride < reach).cast(near.dtype)
-    count = builder.check(stride > 0, _at_least(count, 0).cast(INT64), "the step of a range is 0")
-    length = read(builder, count, "the length")
-    return builder.map([length], lambda i: (first + index_value(i, step.dtype) * step).cast(start.dtype))
 
 
 def reshape(x: Value, shape: Value, zero_copies: bool = False) -> Value:
@@ -191,7 +170,7 @@ def slice_axis(x: Value, axis: int, start: Expr, stop: Expr, step: int = 1) -> V
     if window is not None and first is start and final is stop:
         length = ix.ceil_div(window, stride)
     else:
-        reach = _at_least(final - first if step > 0 else first - final, 0)
+        reach = at_least(final - first if step > 0 else first - final, 0)
         most = ix.ceil_div(extent if window is None else ix.minimum(window, extent), stride)
         length = read(x.builder, (reach + (stride - 1)) / stride, "the length of the slice", most)
     shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
@@ -225,7 +204,7 @@ def _offset(x: Expr) -> tuple[Expr, Index]:
     return x, 0
 
 
-def _at_least(value: Expr, least: int) -> Expr:
+def at_least(value: Expr, least: int) -> Expr:
     """Leaving a value as it is lets other operators share its read."""
     return value if span(value)[0] >= least else ops.maximum(value, least)
 

@@ -1,6 +1,6 @@
 """Brings every value to a type that devices compute in: float32, int32, uint32 or bool.
 
-Small integers keep their wrap-around. 64-bit integers become 32-bit, and a value that does not fit is an
+Small integers keep their wrap-around. 64-bit types become 32-bit, and a value that does not fit is an
 error, at conversion for a constant and at run time for anything else.
 """
 
@@ -11,10 +11,11 @@ import numpy as np
 from gpuconv.errors import UnsupportedError
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
-from gpuconv.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT32, DType, device_type, extremes, is_float, is_integer
-from gpuconv.ir.expr import Const, Expr, IndexValue, Load, Op, Param, check, const, index_value, lookup, walk
+from gpuconv.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT32, DType, device_type, is_float, is_integer
+from gpuconv.ir.expr import Choose, Const, Expr, IndexValue, Load, Negative, Op, Param, const, index_value, lookup, walk
 from gpuconv.ir.graph import Graph, with_inputs
 from gpuconv.ir.nodes import Codes, Constant, Conv, Input, Map, MatMul, Node, Operand, Reduce
+from gpuconv.passes import overflow
 
 _LEAST_HALF, _MOST_HALF, _INFINITY = 0x38800000, 0x477FE000, 0x7F800000  # as the bits of a float32
 _MIN_CODES = 1 << 12
@@ -25,15 +26,16 @@ def narrow(graph: Graph) -> Graph:
     replaced: dict[Node, Node] = {}
     wide = {node.dtype.name for node in [*graph.inputs, *graph.nodes] if node.dtype.itemsize == 8 and _is_data(node)}
     for node in dict.fromkeys([*graph.inputs, *graph.nodes]):
-        types = {node.dtype, *(part.dtype for operand in node.operands for part in walk(operand.body))}
-        plain = all(dtype == device_type(dtype) for dtype in types)
+        parts = [part for operand in node.operands for part in walk(operand.body)]
+        types = {node.dtype, *(part.dtype for part in parts)}
+        plain = all(dtype == device_type(dtype) for dtype in types) and not any(map(_may_wrap, parts))
         new = with_inputs(node, replaced) if plain else _narrow_node(node, replaced)
         if new is not node:
             replaced[node] = new
     notices = [
         f"{name} is computed as {device_type(np.dtype(name))}; a value that does not fit is an error"
         if name != "float64"
-        else "float64 is computed as float32, which keeps about 7 digits; an input that is too large is an error"
+        else "float64 is computed as float32, which keeps about 7 digits; a value that is too large is an error"
         for name in sorted(wide)
     ]
     return dataclasses.replace(graph.replacing(replaced), notices=(*graph.notices, *notices))
@@ -44,6 +46,10 @@ def _is_data(node: Node) -> bool:
     return is_float(node.dtype) or isinstance(node, Input) or bool(node.inputs)
 
 
+def _may_wrap(x: Expr) -> bool:
+    return any(overflow.may_wrap(index, isinstance(x, Load)) for index in x.indices)
+
+
 def _narrow_node(node: Node, replaced: dict[Node, Node]) -> Node:
     dtype = device_type(node.dtype)
     where = node.sources[-1] if node.sources else "a constant"
@@ -52,20 +58,25 @@ def _narrow_node(node: Node, replaced: dict[Node, Node]) -> Node:
     if isinstance(node, Constant):
         if is_integer(node.dtype) and node.dtype.itemsize == 1 and node.data.size >= _MIN_CODES:
             return Codes(data=node.data, sources=node.sources)
-        if _is_wide(node.dtype) and node.data.size:
-            _require_fit([int(node.data.min()), int(node.data.max())], node.dtype, where)
-        with np.errstate(over="ignore"):
-            return dataclasses.replace(node, data=node.data.astype(dtype))
+        overflow.require_fit(node.data, where)
+        return dataclasses.replace(node, data=node.data.astype(dtype))
+    _require_positions_fit(node, where)
     convert = _Converter(replaced, where)
     new = dataclasses.replace(node, operands=tuple(Operand(o.shape, convert(o.body)) for o in node.operands))
     sums = isinstance(node, MatMul | Conv) or (isinstance(node, Reduce) and node.op in ("add", "mul"))
-    if not sums or not is_integer(node.dtype):
-        return new
-    result = new.read().body
-    if _is_wide(node.dtype):
-        floats = dataclasses.replace(new, operands=tuple(Operand(o.shape, o.body.cast(FLOAT32)) for o in new.operands))
-        result = _checked(result, floats.read().body, where)
-    return Map.of(Operand(node.shape, _wrap(result, node.dtype)))
+    if sums and node.dtype.itemsize == 8:
+        return Map.of(Operand(node.shape, overflow.checked_sum(new, node.dtype, where)))
+    return Map.of(Operand(node.shape, _wrap(new.read().body, node.dtype))) if sums and is_integer(node.dtype) else new
+
+
+def _require_positions_fit(node: Node, where: str) -> None:
+    """A constant range is never stored, so its ends stand for its data. Under a `Choose` they may never be reached."""
+    parts = [part for operand in node.operands for part in walk(operand.body)]
+    for x in parts if not any(isinstance(part, Choose) for part in parts) else ():
+        if isinstance(x, IndexValue) and _may_wrap(x):
+            moving = [atoms for atoms, _ in x.index.terms if atoms]
+            if not x.symbols and all(len(atoms) == 1 and type(atoms[0]) is ix.Var for atoms in moving):
+                overflow.require_fit(np.clip([float(x.index.low), x.index.high], -(2**62), 2**62).astype(int), where)
 
 
 class _Converter:
@@ -80,24 +91,29 @@ class _Converter:
 
     def _convert(self, x: Expr) -> Expr:
         dtype = device_type(x.dtype)
+        if isinstance(x, IndexValue | Negative) and _may_wrap(x):
+            number = self(overflow.spelled_out(x.index))
+            return number < 0 if isinstance(x, Negative) else _wrap(number.cast(dtype), x.dtype)
         lookups = {found: lookup(self(found.value), found.extent) for found in x.lookups}
         indices = [ix.substitute(index, lookups) for index in x.indices]
         if isinstance(x, Const):
-            if _is_wide(x.dtype):
-                _require_fit([x.value], x.dtype, self.where)
+            overflow.require_fit(np.asarray(x.value, x.dtype), self.where)
             return const(x.value, dtype)
         if isinstance(x, Param):
             return Param(x.number, dtype)
         if isinstance(x, IndexValue):
             return _wrap(index_value(indices[0], dtype), x.dtype)
         if isinstance(x, Load):
+            for axis, index in enumerate(x.indices):
+                if overflow.may_wrap(index, True):
+                    indices[axis] = lookup(self(overflow.spelled_out(index)), x.node.shape[axis])
             return self.replaced.get(x.node, x.node).at(indices)
         if isinstance(x, Op):
             return self._operation(x)
         return x.rebuild([self(arg) for arg in x.args], indices)
 
     def _operation(self, x: Op) -> Expr:
-        args = [self(_saturated(arg, x.name)) for arg in x.args]
+        args = [self(overflow.saturated(arg, x.name)) for arg in x.args]
         if x.name == "bitcast" and x.dtype.itemsize != 4 and (is_float(x.dtype) or is_float(x.args[0].dtype)):
             raise UnsupportedError(
                 f"{self.where}: the bits of {x.args[0].dtype} cannot be read as {x.dtype} on a device"
@@ -107,53 +123,10 @@ class _Converter:
             return _round_to_half(result)
         if x.name == "cast" and x.dtype == BFLOAT16:
             return _round_to_brain(result)
-        if not is_integer(x.dtype) or x.name not in _MAY_OVERFLOW or isinstance(result, IndexValue):
+        if isinstance(result, IndexValue) and x.dtype.itemsize >= 4:
             return result
-        if not _is_wide(x.dtype):
-            return _wrap(result, x.dtype)
-        if x.name == "div" or (x.name == "not" and x.dtype.kind == "i"):
-            return result
-        if x.name == "cast" and (args[0].dtype == result.dtype or args[0].dtype.kind == "b"):
-            return result
-        floats = [arg.cast(FLOAT32) for arg in args]
-        if x.name == "shl":
-            estimate = floats[0] * ops.power(const(2, FLOAT32), floats[1])
-        elif x.name == "not":
-            estimate = const(2.0**64, FLOAT32)
-        else:
-            estimate = floats[0] if x.name in ("cast", "bitcast") else Expr.apply(x.name, *floats)
-        if x.name == "cast" and is_float(args[0].dtype):  # devices saturate here instead of wrapping
-            fits = (ops.trunc(estimate) >= float(extremes(x.dtype)[0])) & (estimate < extremes(x.dtype)[1] + 1.0)
-            return check(fits, result, _overflow(self.where))
-        return _checked(result, estimate, self.where)
-
-
-def _is_wide(dtype: DType) -> bool:
-    return is_integer(dtype) and dtype.itemsize == 8
-
-
-def _saturated(x: Expr, name: str) -> Expr:
-    """A bound beyond 32 bits, as in min(x, INT64_MAX), never applies to a value that fits."""
-    if isinstance(x, Const) and _is_wide(x.dtype) and name in ("min", "max"):
-        least, most = extremes(x.dtype)
-        return const(min(x.value, most) if name == "min" else max(x.value, least), x.dtype)
-    return x
-
-
-def _require_fit(values: list[int] | list[float], dtype: DType, where: str) -> None:
-    least, most = extremes(dtype)
-    for value in values:
-        if not least <= value <= most:
-            raise UnsupportedError(f"{where} holds {value}, but devices compute {dtype} in 32 bits; use smaller values")
-
-
-def _overflow(where: str) -> str:
-    return f"{where}: a 64-bit integer does not fit the 32 bits that devices compute in"
-
-
-def _checked(result: Expr, estimate: Expr, where: str) -> Expr:
-    """Wrapping moves a result by a multiple of 2³², far more than the same sum in floats is off."""
-    return check(abs(result.cast(FLOAT32) - estimate) < 2.0**30, result, _overflow(where))
+        result = overflow.checked_operation(x, args, result, self.where)
+        return _wrap(result, x.dtype) if x.name in _MAY_OVERFLOW else result
 
 
 def _wrap(x: Expr, dtype: DType) -> Expr:

@@ -1,16 +1,13 @@
 """Operators that make tensors from sizes, and sizes from tensors."""
 
-import math
-
-from gpuconv.errors import ModelError
-from gpuconv.importers.arguments import integer, scalar, size
-from gpuconv.importers.tensorflow.arguments import element
+from gpuconv.importers.arguments import integer, scalar
 from gpuconv.importers.tensorflow.table import op
 from gpuconv.ir import index as ix
 from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import INT32, DType, is_float
-from gpuconv.ir.expr import as_index, index_value
+from gpuconv.ir.dtypes import INT32, DType
+from gpuconv.ir.expr import index_value
 from gpuconv.nn import sizes
+from gpuconv.nn.ranges import arange
 
 
 @op("Shape")
@@ -55,21 +52,8 @@ def ones_like(x: Value) -> Value:
 
 
 @op("Range")
-def arange(start: Value, limit: Value, delta: Value) -> Value:
-    builder, dtype = start.builder, start.dtype
-    counted = not is_float(dtype) and all(as_index(element(bound)) is not None for bound in (start, limit))
-    if not delta.is_constant or not (counted or (start.is_constant and limit.is_constant)):
-        return sizes.arange(scalar(start), scalar(limit), scalar(delta))
-    step = scalar(delta).array("the step").item()
-    if step == 0:
-        raise ModelError("the step is 0")
-    if is_float(dtype):
-        first, last = (scalar(bound).array("a bound of the range")[()] for bound in (start, limit))
-        count = max(math.ceil((last - first) / step), 0)
-        return builder.map([count], lambda i: index_value(i, dtype) * step + first.item())
-    begin, end = size(start, "the start"), size(limit, "the limit")
-    length = ix.maximum(ix.ceil_div(end - begin if step > 0 else begin - end, abs(step)), 0)
-    return builder.map([length], lambda i: index_value(begin + i * step, dtype))
+def range_(start: Value, limit: Value, delta: Value) -> Value:
+    return arange(scalar(start), scalar(limit), scalar(delta), counts_in_own_type=True)
 
 
 @op("LinSpace")

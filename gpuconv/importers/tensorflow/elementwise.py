@@ -14,10 +14,6 @@ from gpuconv.nn import activation, arithmetic
 from gpuconv.nn.movement import reshape
 
 
-def floor_div(a: Value, b: Value) -> Value:
-    return ops.floor(a / b) if is_float(a.dtype) else (a - arithmetic.floor_mod(a, b)) / b
-
-
 def atan2(y: Value, x: Value) -> Value:
     angle = ops.atan(ops.where(ops.equal(y, 0), y, y / abs(x)))
     return ops.where(x < 0, ops.where(y < 0, -math.pi - angle, math.pi - angle), angle)
@@ -68,7 +64,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "Atan2": atan2,
     "BitwiseAnd": operator.and_,
     "DivNoNan": lambda a, b: ops.where(ops.equal(b, 0), 0, a / b),
-    "FloorDiv": floor_div,
+    "FloorDiv": arithmetic.floor_div,
     "FloorMod": arithmetic.floor_mod,
     "Greater": operator.gt,
     "GreaterEqual": operator.ge,

@@ -10,6 +10,7 @@ from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
 from gpuconv.ir.dtypes import INT32, DType
 from gpuconv.nn import reduction, scan
+from gpuconv.nn.arithmetic import summable
 from gpuconv.nn.movement import pad
 
 
@@ -46,7 +47,7 @@ op("Cumprod")(_accumulator("mul"))
 
 @op("Mean")
 def mean(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
-    return reduction.mean(x, integers(axes, "the axes"), keep_dims)
+    return reduction.mean(summable(x), integers(axes, "the axes"), keep_dims).cast(x.dtype)
 
 
 @op("EuclideanNorm")

@@ -1,7 +1,5 @@
 """Operators that make a tensor from attributes and sizes."""
 
-import math
-
 import numpy as np
 
 from gpuconv.errors import ModelError
@@ -10,10 +8,11 @@ from gpuconv.importers.onnx.reader import element_type
 from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import index as ix
 from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
-from gpuconv.ir.expr import as_index, const, index_value, within
+from gpuconv.ir.dtypes import FLOAT32, INT64
+from gpuconv.ir.expr import const, within
 from gpuconv.nn import sizes
 from gpuconv.nn.movement import reshape
+from gpuconv.nn.ranges import arange
 
 
 @op("Constant")
@@ -59,17 +58,4 @@ def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
 @op("Range")
 def range_(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     """`stash_type` is the type in which float16 is computed, and devices have only float32."""
-    builder, dtype = start.builder, start.dtype
-    bounds = [scalar(bound) for bound in (start, limit, delta)]
-    if is_float(dtype) and all(bound.is_constant for bound in bounds):
-        first, last, step = (float(bound.array("the range")) for bound in bounds)
-        count = max(math.ceil((last - first) / step), 0)
-        return builder.map([count], lambda i: index_value(i, FLOAT64) * step + first).cast(dtype)
-    begin, end, stride = (
-        as_index(const(bound.array("the range"), dtype) if bound.is_constant else bound.elements("the range")[0])
-        for bound in bounds
-    )
-    if begin is None or end is None or not isinstance(stride, int):
-        return sizes.arange(*bounds)
-    length = ix.maximum(ix.ceil_div(end - begin if stride > 0 else begin - end, abs(stride)), 0)
-    return builder.map([length], lambda i: index_value(begin + i * stride, dtype))
+    return arange(scalar(start), scalar(limit), scalar(delta))

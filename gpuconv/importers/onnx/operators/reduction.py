@@ -3,17 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from gpuconv.importers.arguments import Ints, integers
 from gpuconv.importers.onnx.operators.movement import flatten
 from gpuconv.importers.onnx.table import op
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import is_float
 from gpuconv.ir.expr import index_value
 from gpuconv.nn import reduction
-from gpuconv.nn.arithmetic import as_float, widen
+from gpuconv.nn.arithmetic import as_float, summable, widen
 from gpuconv.nn.movement import axis_index, reshape
 
 Reduction = Callable[[Value, Ints, bool], Value]
@@ -24,18 +21,13 @@ _REDUCTIONS: dict[str, Reduction] = {
     "ReduceProd": partial(reduction.reduce, "mul"),
     "ReduceMin": partial(reduction.reduce, "min"),
     "ReduceMax": partial(reduction.reduce, "max"),
-    "ReduceMean": lambda x, axes, keep: reduction.mean(_summable(x), axes, keep),
+    "ReduceMean": lambda x, axes, keep: reduction.mean(summable(x), axes, keep),
     "ReduceL1": lambda x, axes, keep: _sum(abs(x), axes, keep),
     "ReduceL2": lambda x, axes, keep: ops.sqrt(_sum(ops.power(as_float(x), 2), axes, keep)),
     "ReduceSumSquare": lambda x, axes, keep: _sum(x * x, axes, keep),
     "ReduceLogSum": lambda x, axes, keep: ops.log(_sum(as_float(x), axes, keep)),
     "ReduceLogSumExp": lambda x, axes, keep: reduction.log_sum_exp(as_float(x), axes, keep),
 }
-
-
-def _summable(x: Value) -> Value:
-    """In a type whose sums never wrap, since a mean fits where its sum does not."""
-    return widen(x) if is_float(x.dtype) else x.cast(np.dtype(np.uint64 if x.dtype.kind == "u" else np.int64))
 
 
 def _register_reduction(name: str, function: Reduction) -> None:

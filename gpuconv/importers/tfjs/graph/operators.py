@@ -4,19 +4,21 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpuconv.errors import ModelError
-from gpuconv.importers.arguments import Ints, option
+from gpuconv.importers.arguments import Ints, option, scalar
 from gpuconv.importers.tensorflow import TENSORFLOW, control, linear, windows
 from gpuconv.importers.tensorflow.control import Function
-from gpuconv.importers.tensorflow.elementwise import floor_div
 from gpuconv.importers.tensorflow.table import Table
 from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.dtypes import DType, is_float
 from gpuconv.ir.shape import describe
 from gpuconv.nn.activation import leaky_relu
+from gpuconv.nn.arithmetic import floor_div
+from gpuconv.nn.ranges import arange
 
 Dims = Sequence[int | None] | None
 
 OPERATORS = Table({**TENSORFLOW, "Mod": TENSORFLOW["FloorMod"]})
+del OPERATORS["Range"]
 op = OPERATORS.op
 
 _ACTIVATIONS = ["Relu", "Relu6", "Elu", "Sigmoid", "Tanh", "LeakyRelu", "Prelu"]
@@ -26,6 +28,12 @@ _ACTIVATIONS = ["Relu", "Relu6", "Elu", "Sigmoid", "Tanh", "LeakyRelu", "Prelu"]
 def divide(a: Value, b: Value) -> Value:
     """TF.js rounds the quotient of integers down."""
     return a / b if is_float(a.dtype) else floor_div(a, b)
+
+
+@op("Range")
+def range_(start: Value, limit: Value, delta: Value) -> Value:
+    """TF.js counts the elements in float64."""
+    return arange(scalar(start), scalar(limit), scalar(delta))
 
 
 @op("Identity", "IdentityN", "LoopCond", "NoOp", "Snapshot", "StopGradient", structured=True)
