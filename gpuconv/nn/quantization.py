@@ -1,5 +1,7 @@
 """Linear quantisation. Scales and zero points must broadcast against the data; `spread` makes them so."""
 
+from collections.abc import Sequence
+
 from gpuconv.errors import ModelError
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
@@ -11,6 +13,14 @@ from gpuconv.ir.shape import describe
 from gpuconv.nn.arithmetic import as_float
 from gpuconv.nn.movement import axis_index, reshape
 from gpuconv.nn.reduction import reduce
+
+
+class SubByte(Value):
+    """Constant integers of 2 or 4 bits, held in a byte each."""
+
+    def __init__(self, codes: Value, bits: int) -> None:
+        super().__init__(codes.builder, codes.node)
+        self.bits = bits
 
 
 def spread(parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
@@ -60,12 +70,13 @@ def dynamic_parameters(x: Value, dtype: DType) -> tuple[Value, Value]:
 
 
 def unpack(packed: Value, bits: int, count: Index) -> Value:
-    """The first `count` codes of each row of bytes, as int32. Low bits come first."""
-    per_byte = 8 // bits
-    packed.builder.require_at_most(count, packed.shape[-1] * per_byte, f"{packed.shape[-1]} bytes hold too few codes")
+    """The first `count` codes of each row of bytes, as int32."""
+    packed.builder.require_at_most(count, packed.shape[-1] * 8 // bits, f"{packed.shape[-1]} bytes hold too few codes")
+    return packed.builder.map((*packed.shape[:-1], count), lambda *i: code_at(packed, bits, i))
 
-    def element(*i: Index) -> Expr:
-        byte = packed[*i[:-1], i[-1] // per_byte].cast(INT32)
-        return byte if bits == 8 else (byte >> index_value(i[-1] % per_byte * bits, INT32)) & ((1 << bits) - 1)
 
-    return packed.builder.map((*packed.shape[:-1], count), element)
+def code_at(packed: Value, bits: int, position: Sequence[Index]) -> Expr:
+    """One code from rows of bytes, as int32. Low bits come first."""
+    number, place = ix.divide(position[-1], 8 // bits)
+    byte = packed[*position[:-1], number].cast(INT32)
+    return byte if bits == 8 else (byte >> index_value(place * bits, INT32)) & ((1 << bits) - 1)

@@ -20,7 +20,10 @@ from gpuconv.importers.onnx.order import needed_nodes
 from gpuconv.importers.onnx.reader import is_packed, read_codes, read_sparse, read_tensor
 from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.recorder import Frame
+from gpuconv.nn.quantization import SubByte
 from gpuconv.options import Interface
+
+_READ_SUB_BYTES = ("DequantizeLinear", "GatherBlockQuantized")
 
 
 class Importer:
@@ -53,6 +56,7 @@ class Scope:
 
     def __post_init__(self) -> None:
         self.frame: Frame = self.importer.builder.frame
+        self.codes: dict[str, SubByte] = {}
 
     @staticmethod
     def of_model(importer: Importer, model: onnx.ModelProto) -> Scope:
@@ -113,10 +117,19 @@ class Scope:
 
     def _input(self, node: onnx.NodeProto, name: str) -> Value | None:
         """Widening 4-bit weights to bytes changes no result, as long as they are only dequantised."""
-        weight = self.weights.get(name)
-        if node.op_type == "DequantizeLinear" and isinstance(weight, onnx.TensorProto) and is_packed(weight):
-            return self.importer.builder.constant(read_codes(weight, self.importer.folder))
-        return self._value(name)
+        owner = self._owner(name)
+        weight = owner.weights.get(name)
+        if node.op_type not in _READ_SUB_BYTES or not isinstance(weight, onnx.TensorProto) or not is_packed(weight):
+            return self._value(name)
+        if name not in owner.codes:  # readers share one constant, so that it is stored once
+            bits = int(onnx.TensorProto.DataType.Name(weight.data_type)[-1])
+            owner.codes[name] = SubByte(self.importer.builder.constant(read_codes(weight, self.importer.folder)), bits)
+        return owner.codes[name]
+
+    def _owner(self, name: str) -> Scope:
+        """The scope that defines a tensor."""
+        is_own = name in self.weights or name in self.producers or name in self.values
+        return self if is_own or not self.parent else self.parent._owner(name)
 
     def _name(self, node: onnx.NodeProto) -> str:
         return self.caller or self.prefix + (node.name or next((name for name in node.output if name), node.op_type))

@@ -9,7 +9,7 @@ from gpuconv.ir import interpreter
 from gpuconv.ir.nodes import Attention
 from gpuconv.passes import simplify
 from gpuconv.target import TARGETS
-from tests.graphs import error, normal, reference
+from tests.graphs import error, normal, reference, run
 from tests.importers.onnx.models import assert_matches_onnxruntime, load
 
 HEADS, SHARED, WIDTH, POSITIONS = 4, 2, 32, 24
@@ -23,6 +23,8 @@ SHAPES = {
     **dict.fromkeys(["part_cos", "part_sin"], (POSITIONS, WIDTH // 4)),
     "bias": ("B", 1, "S", "T"),
     "sinks": (HEADS,),
+    **dict.fromkeys(["q_norm", "k_norm"], (WIDTH,)),
+    "none": ("B", 0, SHARED * WIDTH),
 }
 PLAIN = "q, k, v, past_k, past_v, last, total"
 ROTARY = f"{PLAIN}, cos, sin"
@@ -36,6 +38,7 @@ CASES = {
     "sinks": (f"{PLAIN}, , , , , sinks", {"local_window_size": 4}),
     "smooth": (PLAIN, {"smooth_softmax": 1}),
     "both ways": (PLAIN, {"causal": 0}),
+    "a cache of no bits": (PLAIN, {"kv_cache_bit_width": 0}),
 }
 # New tokens, the past's length, and how many tokens each row of the batch holds afterwards.
 STEPS = {
@@ -89,6 +92,45 @@ def test_without_a_past(random):
     assert_matches_onnxruntime(model, graph, draw(random, model, *STEPS["prompt"]))
 
 
+def with_borrower(inputs, attributes, total_is_data=False):
+    """A second layer, with no keys of its own, reads the first one's cache."""
+    model = make_model(inputs, attributes, total_is_data)
+    model.graph.input.append(onnx.helper.make_tensor_value_info("none", onnx.TensorProto.FLOAT, SHAPES["none"]))
+    layer = model.graph.node.add()
+    layer.CopyFrom(model.graph.node[-2])
+    layer.input[:5], layer.output[:] = ["y", "none", "none", "new_k", "new_v"], ["z", "same_k", "same_v"]
+    model.graph.output.append(onnx.helper.make_tensor_value_info("z", onnx.TensorProto.FLOAT, None))
+    return model
+
+
+@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize("case", ["plain", "window and cap", "positions and bias", "both ways"])
+def test_over_another_layers_cache(random, case, step):
+    model = with_borrower(*CASES[case])
+    assert_matches_onnxruntime(model, load(model, dims=DIMS), draw(random, model, *STEPS[step]))
+
+
+def test_over_another_layers_cache_with_a_total_that_is_data(random):
+    model = with_borrower(*CASES["interleaved"], total_is_data=True)
+    assert_matches_onnxruntime(model, load(model, dims=DIMS), draw(random, model, *STEPS["chunk"]))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_fused_norms_come_before_the_rotation(random, target):
+    """onnxruntime's CPU kernel lacks them, so it is given queries and keys that numpy has normalised."""
+    settings = {"do_rotary": 1, "qk_norm_epsilon": 0.5, "k_norm_epsilon": 2.0}
+    model = make_model(f"{ROTARY}, , , , , , q_norm, k_norm", settings)
+    feed = draw(random, model, *STEPS["chunk"])
+    plain = {name: value for name, value in feed.items() if "norm" not in name}
+    for name, epsilon in ("q", 0.5), ("k", 2.0):
+        heads = feed[name].astype(np.float64).reshape(1, 4, -1, WIDTH)
+        heads *= feed[f"{name}_norm"] / np.sqrt((heads**2).mean(-1, keepdims=True) + epsilon)
+        plain[name] = np.float32(heads).reshape(feed[name].shape)
+    outputs = run(gpuconv.convert(model, targets=[target], dims=DIMS), feed)
+    for name, expected in reference(make_model(ROTARY, {"do_rotary": 1}), plain).items():
+        assert error(outputs[name], expected) < 1e-5, name
+
+
 def test_a_total_that_is_data_needs_a_cache_that_grows(random):
     model = make_model(*CASES["packed"], total_is_data=True)
     graph = load(model, dims=DIMS)
@@ -104,7 +146,10 @@ def test_lengths_that_do_not_fit_fail_the_run(random):
         interpreter.run(load(model, dims=DIMS), draw(random, model, 1, 3, [4, 0]))
 
 
-@pytest.mark.parametrize("attribute", [{"sliding_window_cache": 1}, {"k_quant_type": "PER_TENSOR"}, {"qk_output": 1}])
+@pytest.mark.parametrize(
+    "attribute",
+    [{"sliding_window_cache": 1}, {"k_quant_type": "PER_TENSOR"}, {"kv_cache_bit_width": 4}, {"qk_output": 1}],
+)
 def test_what_is_not_implemented_is_refused(attribute):
     with pytest.raises(gpuconv.UnsupportedError):
         load(make_model(PLAIN, attribute), dims=DIMS)

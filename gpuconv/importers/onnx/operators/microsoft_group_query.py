@@ -15,7 +15,7 @@ from gpuconv.ir.shape import Shape, describe
 from gpuconv.nn import attention as nn
 from gpuconv.nn.arithmetic import widen
 from gpuconv.nn.movement import gather, pad, reshape, split, unsqueeze
-from gpuconv.nn.reduction import reduce, softmax
+from gpuconv.nn.reduction import reduce, rms_normalize, softmax
 
 
 @contrib("GroupQueryAttention")
@@ -51,14 +51,28 @@ def group_query_attention(
     sliding_window_cache: int = 0,
     k_quant_type: str = "NONE",
     v_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    qk_norm_epsilon: float = 1e-6,
+    q_norm_epsilon: float | None = None,
+    k_norm_epsilon: float | None = None,
 ) -> list[Value]:
-    """Each row of the batch has a length of its own, so the data decides where its new keys go in the cache."""
+    """Each row of the batch has a length of its own, so the data decides where its new keys go in the cache.
+
+    With no new keys, the past is another layer's present, which already holds the keys of these queries.
+    """
     option("qk_output", qk_output, [0])
     option("sliding_window_cache", sliding_window_cache, [0])
-    if key_scale is not None or value_scale is not None or {k_quant_type, v_quant_type} != {"NONE"}:
+    if (
+        key_scale is not None
+        or value_scale is not None
+        or {k_quant_type, v_quant_type} != {"NONE"}
+        or kv_cache_bit_width
+    ):
         raise UnsupportedError("a quantised cache is not supported; export with a float one")
-    if query_norm is not None or key_norm is not None or query_lengths is not None:
-        raise UnsupportedError("q_norm_weight, k_norm_weight and query_seqlens are not supported; export without them")
+    if query_lengths is not None:
+        raise UnsupportedError("query_seqlens is not supported; export without it")
+    if (query_norm is None) != (key_norm is None):
+        raise ModelError("q_norm_weight and k_norm_weight must be given together")
     if last_positions is None or total_length is None:
         raise ModelError("seqlens_k or total_sequence_length is missing")
     if (k is None) != (v is None) or (past_key is None) != (past_value is None):
@@ -68,10 +82,15 @@ def group_query_attention(
         q, k, v = split(q, 2, [width * heads for heads in (num_heads, kv_num_heads, kv_num_heads)])
     q, k, v = nn.split_heads(q, num_heads), nn.split_heads(k, kv_num_heads), nn.split_heads(v, kv_num_heads)
     builder, (batch, _, length, _) = q.builder, q.shape
-    builder.require_equal(k.shape[2], length, "there must be a new key for each query")
+    added = 0 if k.shape[2] == 0 and past_key is not None else length
+    for x in k, v:
+        builder.require_equal(x.shape[2], added, "there must be a new key and value for each query, or none")
+    if query_norm is not None and key_norm is not None:
+        q = _normalized(q, query_norm, q_norm_epsilon or qk_norm_epsilon)
+        k = _normalized(k, key_norm, k_norm_epsilon or qk_norm_epsilon)
 
     past = 0 if past_key is None else past_key.shape[2]
-    last, used = _lengths(last_positions, total_length, batch, length, past)
+    last, used = _lengths(last_positions, total_length, batch, length, past + added)
     room = ix.maximum(used, past)
     starts = ops.maximum(last + 1 - length, 0)  # only a first prompt can be padded, and it starts at 0
     places = builder.map((batch, length), lambda b, n: starts[b] + index_value(n))
@@ -80,7 +99,10 @@ def group_query_attention(
             raise ModelError("do_rotary needs cos_cache and sin_cache")
         positions = places if positions is None else _positions(positions, places.shape, used)
         cos, sin = (unsqueeze(widen(gather(table, positions, 0)), [1]) for table in (cos, sin))
-        q, k = (nn.rotate(widen(x), cos, sin, bool(rotary_interleaved)).cast(x.dtype) for x in (q, k))
+        q, k = (
+            nn.rotate(widen(x), cos, sin, bool(rotary_interleaved)).cast(x.dtype) if x.shape[2] != 0 else x
+            for x in (q, k)
+        )
     k, v = _appended(past_key, k, starts, room), _appended(past_value, v, starts, room)
 
     scores = nn.capped(nn.scores(widen(q), widen(k), scale or None), softcap)
@@ -96,8 +118,13 @@ def group_query_attention(
     return [nn.merge_heads(nn.mix(weights, widen(v))).cast(q.dtype), k, v]
 
 
-def _lengths(last: Value, total: Value, batch: Index, new: Index, past: Index) -> tuple[Value, Index]:
-    """The checked position of each row's last token, and the total length.
+def _normalized(x: Value, weight: Value, epsilon: float) -> Value:
+    """The RMS norm of each head, which comes before the rotation."""
+    return (rms_normalize(widen(x), [-1], epsilon) * widen(reshape(weight, x.shape[-1:]))).cast(x.dtype)
+
+
+def _lengths(last: Value, total: Value, batch: Index, new: Index, held: Index) -> tuple[Value, Index]:
+    """The checked position of each row's last token, and the total length. `held` counts the past and the new keys.
 
     Exporters take the total from the mask's shape, and a longer past is a buffer that keeps its size. A total that is
     data cannot decide a size, so then the cache has to grow by the new tokens.
@@ -106,12 +133,12 @@ def _lengths(last: Value, total: Value, batch: Index, new: Index, past: Index) -
     try:
         (used,) = total.indices("total_sequence_length")
     except UnsupportedError:
-        used = past + new
+        used = held
         message = "total_sequence_length is not the past's length plus the query's; take it from the mask's shape"
         grows, given = ops.equal(total[()].cast(INT64), index_value(used)), last
         last = builder.map((batch,), lambda b: builder.check(grows, given[b], message))
     builder.require_at_most(new, used, "the total length is less than the query's")
-    builder.require_at_most(used, past + new, "the total length is more than the past's plus the query's")
+    builder.require_at_most(used, held, "the total length is more than the past's plus the query's")
 
     def checked(b: Index) -> Expr:
         inside = (last[b] >= 0) & (last[b] < index_value(used))
@@ -139,6 +166,8 @@ def _appended(past: Value | None, new: Value, starts: Value, room: Index) -> Val
             raise ModelError(message)
         for axis in 0, 1, 3:
             new.builder.require_equal(past.shape[axis], new.shape[axis], message)
+        if length == 0:
+            return past
 
     def element(b: Index, h: Index, n: Index, f: Index) -> Expr:
         zero, step = const(0, new.dtype), index_value(n) - starts[b]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuconv.importers.arguments import option, scalar
+from gpuconv.importers.arguments import scalar
 from gpuconv.importers.onnx.operators import convolution
 from gpuconv.importers.onnx.operators.microsoft import contrib
 from gpuconv.importers.onnx.operators.quantization import (
@@ -11,15 +11,12 @@ from gpuconv.importers.onnx.operators.quantization import (
     matmul_integer,
     quantize_linear,
 )
-from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import FLOAT32, is_float
 from gpuconv.nn import activation, reduction
 from gpuconv.nn.arithmetic import plus, widen
-from gpuconv.nn.linear import matmul
-from gpuconv.nn.movement import concat, gather, move_axis, reshape, transpose
-from gpuconv.nn.quantization import dequantize, quantize, saturate, spread, unpack
+from gpuconv.nn.movement import concat, move_axis, transpose
+from gpuconv.nn.quantization import dequantize, quantize, saturate
 
 contrib("QuantizeLinear")(quantize_linear)
 contrib("DequantizeLinear")(dequantize_linear)
@@ -116,42 +113,6 @@ def qgemm(
     if scale is None or zero is None:
         return dequantize(sums, factor)
     return saturate(dequantize(sums, factor / scale), zero, zero.dtype)
-
-
-@contrib("MatMulNBits")
-def matmul_n_bits(
-    a: Value,
-    packed: Value,
-    scales: Value,
-    zeros: Value | None = None,
-    groups: Value | None = None,
-    bias: Value | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,  # the least accuracy that will do, and float32 is the most
-    weight_prepacked: int = 0,
-) -> Value:
-    option("weight_prepacked", weight_prepacked, [0])
-    bits, blocks = option("bits", bits, [2, 4, 8]), ix.ceil_div(K, block_size)
-    if 0 in packed.shape:  # an omitted projection
-        return plus(a.builder.full((*a.shape[:-1], N), 0, a.dtype), bias)
-    codes = unpack(reshape(packed, (N, blocks * block_size * bits // 8)), bits, K)
-
-    def by_block(x: Value) -> Value:
-        x = reshape(x, (N, blocks))
-        return spread(x, codes, 1, block_size) if groups is None else gather(x, groups, 1)
-
-    if zeros is None:
-        steps = codes - (1 << (bits - 1))
-    elif is_float(zeros.dtype):
-        steps = codes.cast(FLOAT32) - by_block(zeros).cast(FLOAT32)
-    else:
-        steps = codes - by_block(unpack(reshape(zeros, (N, -1)), bits, blocks))
-    weights = steps.cast(a.dtype) * by_block(scales)
-    return plus(matmul(a, transpose(weights, [1, 0])), bias)
 
 
 @contrib("MatMulIntegerToFloat")

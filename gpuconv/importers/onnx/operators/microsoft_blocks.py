@@ -1,0 +1,89 @@
+"""Weights that are quantised in blocks, and packed several to a byte."""
+
+from gpuconv.errors import ModelError
+from gpuconv.importers.arguments import option
+from gpuconv.importers.onnx.operators.microsoft import contrib
+from gpuconv.ir import index as ix
+from gpuconv.ir import ops
+from gpuconv.ir.builder import Value
+from gpuconv.ir.dtypes import FLOAT32, INT32, is_float
+from gpuconv.ir.expr import Expr, const, lookup
+from gpuconv.ir.index import Index
+from gpuconv.ir.shape import describe
+from gpuconv.nn.arithmetic import plus, widen
+from gpuconv.nn.linear import matmul
+from gpuconv.nn.movement import axis_index, from_front, gather, reshape, transpose
+from gpuconv.nn.quantization import SubByte, code_at, spread, unpack
+
+
+@contrib("MatMulNBits")
+def matmul_n_bits(
+    a: Value,
+    packed: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    groups: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,  # the least accuracy that will do, and float32 is the most
+    weight_prepacked: int = 0,
+) -> Value:
+    option("weight_prepacked", weight_prepacked, [0])
+    bits, blocks = option("bits", bits, [2, 4, 8]), ix.ceil_div(K, block_size)
+    if 0 in packed.shape:  # an omitted projection
+        return plus(a.builder.full((*a.shape[:-1], N), 0, a.dtype), bias)
+    codes = unpack(reshape(packed, (N, blocks * block_size * bits // 8)), bits, K)
+
+    def by_block(x: Value) -> Value:
+        x = reshape(x, (N, blocks))
+        return spread(x, codes, 1, block_size) if groups is None else gather(x, groups, 1)
+
+    if zeros is None:
+        steps = codes - (1 << (bits - 1))
+    elif is_float(zeros.dtype):
+        steps = codes.cast(FLOAT32) - by_block(zeros).cast(FLOAT32)
+    else:
+        steps = codes - by_block(unpack(reshape(zeros, (N, -1)), bits, blocks))
+    weights = steps.cast(a.dtype) * by_block(scales)
+    return plus(matmul(a, transpose(weights, [1, 0])), bias)
+
+
+@contrib("GatherBlockQuantized")
+def gather_block_quantized(
+    table: Value,
+    indices: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Value:
+    """Only what is picked is unpacked. An index that is out of range gives zeros, as in onnxruntime."""
+    if not isinstance(table, SubByte) and table.dtype != "uint8":
+        raise ModelError(f"the table is {table.dtype}, not int4, uint4 or uint8")
+    if block_size < 1:
+        raise ModelError(f"block_size is {block_size}")
+    axis, blocked = axis_index(gather_axis, table.rank), axis_index(quantize_axis, table.rank)
+    bits, middle = (8, 0) if isinstance(table, SubByte) else (option("bits", bits, [2, 4, 8]), 1 << (bits - 1))
+    shape = (*table.shape[:-1], table.shape[-1] * 8 // bits)
+    blocks = [ix.ceil_div(size, block_size) if n == blocked else size for n, size in enumerate(shape)]
+    for given, wanted in (scales, blocks), (zeros, [*blocks[:-1], ix.ceil_div(blocks[-1] * bits, 8)]):
+        if given is not None and list(given.shape) != wanted:
+            raise ModelError(f"scales or zero points {describe(given.shape)} do not fit a table {describe(shape)}")
+
+    def element(*i: Index) -> Expr:
+        index = from_front(indices[i[axis : axis + indices.rank]], shape[axis])
+        place = [*i[:axis], lookup(index, shape[axis]), *i[axis + indices.rank :]]
+        block = [at // block_size if n == blocked else at for n, at in enumerate(place)]
+        zero = const(middle, INT32) if zeros is None else code_at(zeros, bits, block)
+        scale = widen(scales[block])
+        real = (code_at(table, bits, place) - zero).cast(scale.dtype) * scale
+        return ops.where((index >= 0) & (index < shape[axis]), real, 0).cast(scales.dtype)
+
+    return table.builder.map((*shape[:axis], *indices.shape, *shape[axis + 1 :]), element)
