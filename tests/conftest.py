@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 
@@ -32,3 +34,11 @@ def random():
     import numpy as np
 
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_interrupts():
+    """A shell starts a background job with SIGINT ignored, and children would inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
