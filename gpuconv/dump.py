@@ -1,14 +1,35 @@
 """`--dump`: the model as text after each stage."""
 
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from gpuconv.bundle import manifest
+from gpuconv.bundle.disk import write_file
 from gpuconv.errors import UsageError
+from gpuconv.footprint import head, not_ours
 from gpuconv.ir.graph import Graph
 from gpuconv.ir.printer import format_expr, format_graph, format_node
 from gpuconv.ir.shape import describe
 from gpuconv.schedule import Schedule
+
+_NAME = re.compile(r"\d+-(import|simplify|emit|(layout|schedule)-[a-z0-9-]+)\.txt")
+_TITLE = "# gpuconv: "
+# Release 0.1.0 wrote no title.
+_START = re.compile(rf"{_TITLE}|symbol .* step \d|guard .* == 0|%\d+: \w+\[|\ntarget \w+\n".encode())
+
+
+def claimed_files(folder: Path) -> list[Path]:
+    """The files that a dump may replace, and its first. It refuses a folder where one is not an earlier dump's."""
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    return [_require_ours(folder / name) for name in sorted({"1-import.txt", *filter(_NAME.fullmatch, names)})]
+
+
+def _require_ours(path: Path) -> Path:
+    if os.path.lexists(path) and not _START.match(head(path) or b""):
+        raise UsageError(not_ours(path))
+    return path
 
 
 class Dump:
@@ -16,6 +37,8 @@ class Dump:
 
     def __init__(self, folder: Path | None) -> None:
         self.folder, self.count = folder, 0
+        if folder:
+            claimed_files(folder)
 
     def graph(self, stage: str, graph: Graph) -> Graph:
         if self.folder:
@@ -57,8 +80,5 @@ class Dump:
 
     def _write(self, folder: Path, stage: str, text: str) -> None:
         self.count += 1
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / f"{self.count}-{stage}.txt").write_text(text, encoding="utf-8")
-        except OSError as error:
-            raise UsageError(f"cannot write the dump to {folder}: {error.strerror}; choose another folder") from None
+        path = _require_ours(folder / f"{self.count}-{stage}.txt")
+        write_file(path, f"{_TITLE}{stage}\n{text}".encode(errors="backslashreplace"))

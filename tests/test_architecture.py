@@ -10,6 +10,7 @@ ORDER = [
     *(
         "errors",
         "caps",
+        "footprint",
         "text",
         "target",
         "progress",

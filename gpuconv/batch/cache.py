@@ -2,28 +2,24 @@
 
 import hashlib
 import json
-import mmap
 import re
-import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import gpuconv
-from gpuconv.bundle import load
+from gpuconv.bundle.store import load, remove, saved_files
 from gpuconv.errors import BundleError, ModelError, UsageError
-from gpuconv.importers.companions import locate
+from gpuconv.importers.companions import locate, named_files
 
 _KEPT_SECONDS = 14 * 24 * 3600
 _ENTRY = re.compile("[0-9a-f]{32}")
-# Where an ONNX tensor names its external file: the key "location", then a length, then the path.
-_LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 
 
 class Cache:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, is_in_use: Callable[[Iterable[Path]], bool] = lambda _: False) -> None:
         self.folder = folder
         try:
             if not folder.exists():
@@ -34,8 +30,8 @@ class Cache:
             raise UsageError(f"cannot use {folder} as a cache: {error.strerror}; choose another with --cache") from None
         for entry in entries:
             with suppress(OSError):
-                if time.time() - entry.stat().st_mtime > _KEPT_SECONDS and (entry / "manifest.json").exists():
-                    shutil.rmtree(entry)
+                if time.time() - entry.stat().st_mtime > _KEPT_SECONDS and not is_in_use(saved_files(entry)):
+                    remove(entry)
 
     def place(self, model: Path, arguments: Sequence[str]) -> Path | None:
         """Where this conversion belongs. Nowhere, if the model is not a plain file: reading a pipe may never end."""
@@ -43,7 +39,8 @@ class Cache:
         if not model.is_file():
             return None
         try:
-            parts = [_compiler(), *map(_digest, [model, *_companions(model)]), *map(_portable, arguments)]
+            weights = [locate(name, model.parent, "the file") for name in named_files(model)]
+            parts = [_compiler(), *map(_digest, [model, *weights]), *map(_portable, arguments)]
         except (OSError, ValueError, ModelError):
             return None  # the conversion will say what is wrong
         return self.folder / hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
@@ -54,8 +51,9 @@ class Cache:
         try:
             load(place)
         except BundleError:
-            if (place / "manifest.json").exists():  # damaged, and so not one that convert would replace
-                shutil.rmtree(place, ignore_errors=True)
+            with suppress(OSError):  # its name shows that it is ours, even if its manifest no longer does
+                if (place / "manifest.json").exists():  # without one, another job may be saving it
+                    remove(place, is_ours=True)
             return False
         with suppress(OSError):
             place.touch()
@@ -84,16 +82,3 @@ def _portable(argument: str) -> str:
         if path.is_absolute() and path.is_file():
             return argument[: equals.end()] + _digest(path)
     return argument
-
-
-def _companions(model: Path) -> list[Path]:
-    """The files of weights that a model names. It is not parsed here, where a crash would end the whole batch."""
-    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        if data[:256].removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
-            lists = re.findall(rb'"paths"\s*:\s*(\[(?:\s*"(?:[^"\\]|\\.)*"\s*,?)*\])', data)
-            names = [name for paths in lists for name in json.loads(paths)]
-        else:
-            spans = [(match.end(), match[1]) for match in _LOCATION.finditer(data)]
-            sizes = [(start, sum((byte & 127) << 7 * n for n, byte in enumerate(size))) for start, size in spans]
-            names = [data[start : start + size].decode() for start, size in sizes]
-    return [locate(name, model.parent, "the file") for name in dict.fromkeys(names)]

@@ -10,9 +10,11 @@ from xml.etree import ElementTree
 
 from gpuconv import __version__
 from gpuconv.batch.config import folder_name
+from gpuconv.batch.folder import Folder
 from gpuconv.batch.gates import is_failure
 from gpuconv.batch.summary import FIGURES, adapters, figures, headline, remarks
 from gpuconv.errors import UsageError
+from gpuconv.footprint import Footprint
 from gpuconv.profile.compare import read_report, whole
 from gpuconv.profile.markup import Markup, grid, page, printable, tag
 
@@ -120,9 +122,9 @@ def _style(status: str) -> str:
     return {"passed": "passed", "skipped": "note", "unsure": "note"}.get(status, "failed")
 
 
-def merge(paths: Sequence[Path], folder: Path) -> dict[str, Any]:
+def merge(paths: Sequence[Path], folder: Path, footprint: Footprint) -> dict[str, Any]:
     """One report from those of all the shards. Each job's files are copied into `folder`."""
-    jobs: dict[str, tuple[Record, Path]] = {}
+    jobs: dict[str, tuple[Record, Folder]] = {}
     names = None
     for path in paths:
         report = read_report(path)
@@ -132,18 +134,34 @@ def merge(paths: Sequence[Path], folder: Path) -> dict[str, Any]:
             render(report, folder)  # reads every field that will be needed
             if (names := names or report["all_jobs"]) != report["all_jobs"]:
                 raise UsageError(f"{path} and {paths[0]} come from different configs; merge the shards of one batch")
+            shard = Folder(path if path.is_dir() else path.parent)
             for job in report["jobs"]:
                 if job["name"] in jobs:
                     raise UsageError(f"two reports hold the job {job['name']!r}; give each shard once")
                 own = f"jobs/{folder_name(job['name'])}"
-                jobs[job["name"]] = {**job, "folder": own}, (path if path.is_dir() else path.parent) / own
+                jobs[job["name"]] = {**job, "folder": own}, shard
     if missing := [name for name in names or () if name not in jobs]:
         raise UsageError(f"no report holds {', '.join(map(repr, missing[:5]))}; give the folder of every shard")
-    for record, source in jobs.values():
-        if source.is_dir() and source.resolve() != (copy := folder / record["folder"]).resolve():
-            try:
-                shutil.rmtree(copy, ignore_errors=True)
-                shutil.copytree(source, copy)
-            except OSError as error:
-                raise UsageError(f"cannot copy {source} to {copy}: {error.strerror}; choose another folder") from None
+    _copy_jobs({record["folder"]: shard for record, shard in jobs.values()}, Folder(folder), footprint)
     return make_report([jobs[name][0] for name in names or ()], names or (), None)
+
+
+def _copy_jobs(shards: Mapping[str, Folder], out: Folder, footprint: Footprint) -> None:
+    out.claim_reports(footprint)
+    copies: dict[str, dict[Path, Path]] = {}
+    for job, shard in shards.items():
+        if (files := shard.job_files(job)) and (shard.path / job).resolve() != (out.path / job).resolve():
+            copies[job] = {path: out.path / path.relative_to(shard.path) for path in files}
+            footprint.reads(files.copy, f"part of {shard.path}", "report", "bundle")
+    for job, pairs in copies.items():
+        out.claim_job(job, footprint, list(pairs.values()))
+    footprint.check()
+    for job, pairs in copies.items():
+        try:
+            out.clear_job(job)
+            for source, copy in reversed(pairs.items()):  # first the files by which the others are known
+                if not copy.exists():  # a user's .gitattributes stays
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(source, copy)
+        except OSError as error:
+            raise UsageError(f"cannot copy {job} to {out.path}: {error.strerror}; choose another folder") from None

@@ -1,21 +1,20 @@
 """Takes jobs through their stages: all conversions and checks side by side, then the timings one at a time."""
 
 import json
-import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from gpuconv.batch.cache import Cache
 from gpuconv.batch.config import DEFAULT_TIMEOUT, DESTINATIONS, Job
+from gpuconv.batch.folder import Folder
 from gpuconv.batch.gates import GATES, is_failure, judge
 from gpuconv.batch.keys import Keys
 from gpuconv.batch.processes import Processes, StageError
 from gpuconv.bundle import Bundle, load
-from gpuconv.bundle.disk import write_whole
+from gpuconv.bundle.disk import write_file
 from gpuconv.errors import Error
 from gpuconv.target import TARGETS
 
@@ -24,15 +23,15 @@ Announce = Callable[[str, str], None]  # a job's name, and the stage that it ent
 
 _TIMINGS = 3  # at most, while a gate on time is not met
 _GATED_SECONDS = 6  # long enough, on a shared machine, to hold some undisturbed runs
-_PROFILE_FILES = {"json": "profile.json", "html": "profile.html", "trace": "trace.json"}
+PROFILE_FILES = {"json": "profile.json", "html": "profile.html", "trace": "trace.json"}
 
 
 class Runner:
     def __init__(
         self, keys: Keys, folder: Path, cache: Cache | None, baseline: Mapping[str, Any], announce: Announce
     ) -> None:
-        self.keys, self.folder, self.cache, self.baseline, self.announce = keys, folder, cache, baseline, announce
-        self.processes = Processes()
+        self.keys, self.cache, self.baseline, self.announce = keys, cache, baseline, announce
+        self.folder, self.processes = Folder(folder.absolute()), Processes()
 
     def run(self, jobs: Sequence[Job], workers: int) -> list[Record]:
         runs = [_Run(self, job) for job in jobs]
@@ -49,7 +48,7 @@ class Runner:
 class _Run:
     def __init__(self, runner: Runner, job: Job) -> None:
         self.runner, self.job = runner, job
-        self.folder = runner.folder.absolute() / "jobs" / job.folder
+        self.folder = runner.folder.path / "jobs" / job.folder
         self.timeout = job.settings.get("timeout", DEFAULT_TIMEOUT)
         self.record: Record = {
             "name": job.name,
@@ -115,8 +114,7 @@ class _Run:
 
     def _convert(self) -> None:
         job, cache, own = self.job, self.runner.cache, self.folder / "bundle"
-        shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir(parents=True)
+        self.runner.folder.clear_job(self.record["folder"])
         options = self._options("convert")
         dump = [f"--dump={job.settings['dump']}"] if "dump" in job.settings else []
         # A plugin may read any file, so no hash could tell when its result changes.
@@ -125,9 +123,9 @@ class _Run:
         self.record["cached"] = bool(place and Cache.holds(place))
         if not self.record["cached"]:
             self._command("convert", [str(job.model), *options, *dump, f"--out={place or own}"], place or own)
+        bundle = load(place or own)
         if place:
-            shutil.copytree(place, own, ignore=shutil.ignore_patterns(".*"))
-        bundle = load(own)
+            bundle.save(own)
         self.record["download_bytes"] = _download_bytes(bundle)
         self.record["memory_bytes"] = sum(pool.bytes for pool in bundle.plan().pools)
         if "out" in job.settings:
@@ -151,19 +149,17 @@ class _Run:
             except TimeoutError:
                 break
         self.record["profile"] = json.loads(best["json"])
-        for key, name in _PROFILE_FILES.items():
-            write_whole(self.folder / name, best[key])
+        for key, name in PROFILE_FILES.items():
+            write_file(self.folder / name, best[key])
             if key in self.job.settings:
-                with suppress(FileExistsError):
-                    Path(self.job.settings[key]).parent.mkdir(parents=True)
-                write_whole(Path(self.job.settings[key]), best[key])
+                write_file(Path(self.job.settings[key]), best[key])
 
     def _time(self) -> dict[str, bytes]:
         converted = [key.name for key in self.runner.keys.values() if "convert" in key.commands]
         options = self._options("profile", [name for name in converted if name not in ("adapter", "targets")])
         if "max_regression" in self.job.gates and "seconds" not in self.job.settings:
             options.append(f"--seconds={_GATED_SECONDS}")
-        files = {key: self.folder / name for key, name in _PROFILE_FILES.items()}
+        files = {key: self.folder / name for key, name in PROFILE_FILES.items()}
         files["trace"].unlink(missing_ok=True)  # it is written last, so it shows that the command finished
         places = [f"--{key}={path}" for key, path in files.items()]
         self._command("profile", [str(self.folder / "bundle"), *options, *places], files["trace"])

@@ -12,10 +12,26 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from gpuconv.errors import UsageError
+from gpuconv.footprint import is_stream
+
 PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
 _TRIES, _PAUSE_SECONDS = 20, 0.05
 
 Bytes = bytes | bytearray
+
+
+def write_file(path: Path, data: Bytes) -> None:
+    """Write where a path leads, making its folder."""
+    try:
+        if is_stream(path):
+            with path.open("ab") as stream:
+                stream.write(data)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(Path(os.path.realpath(path)), data)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}; choose another path") from None
 
 
 def write_whole(path: Path, data: Bytes) -> None:

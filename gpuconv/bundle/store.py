@@ -13,11 +13,19 @@ from gpuconv.bundle.disk import PARTIAL, Bytes, locked, replace, write_partial, 
 from gpuconv.bundle.manifest import Blob, Kernel, Manifest, Plan
 from gpuconv.bundle.validate import InvalidError, check_files, check_manifest
 from gpuconv.errors import BundleError, choices
+from gpuconv.footprint import head, not_ours
 
 MANIFEST = "manifest.json"
 _JS_RUNTIME = Path(__file__).parent.parent / "runtime" / "js"
 _BLOB_NAME = re.compile(r"[a-z]+-[0-9a-f]{16}\.[a-z]+")
 _JOURNAL = ".gpuconv-saving"  # lists the files that a save may leave unused, until it has tidied up
+_ATTRIBUTES = ".gitattributes"
+_ATTRIBUTES_TEXT = f"""# gpuconv checks a bundle's files against their hashes, so git must not change their line ends.
+/{MANIFEST} -text
+/gpuconv*.js -text
+/gpuconv*.ts -text
+/*-{"[0-9a-f]" * 16}.* -text
+""".encode()
 
 
 class Bundle:
@@ -38,7 +46,7 @@ class Bundle:
         return self.blobs[kernel.blob][kernel.offset : kernel.offset + kernel.bytes].decode()
 
     def files(self) -> dict[str, Bytes]:
-        """All that the bundle's folder holds, with the manifest last."""
+        """All that a server must offer, with the manifest last."""
         scripts = {path.name: path.read_bytes() for path in _scripts()}
         blobs = {blob.file: data for blob, data in zip(self.manifest.blobs, self.blobs)}
         return {**blobs, **scripts, MANIFEST: codec.encode(self.manifest)}
@@ -47,16 +55,21 @@ class Bundle:
         """Write the bundle. The folder holds the old one, whole, until the new one is.
 
         Files are named by their hash, so new ones never overwrite old ones, and replacing the manifest
-        switches over at once. Only files that the old manifest listed, or a killed save left, are removed.
+        switches over at once. Only files that the old manifest listed, or a killed save left, are removed,
+        and a file that gpuconv did not write is never replaced.
         """
         folder = Path(folder)
         created = not os.path.exists(folder)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with locked(folder):
+                claimed_files(folder)
                 _tidy(folder)
                 try:
                     _switch(folder, self.files())
+                    with suppress(OSError):  # the bundle is whole without it
+                        if not os.path.lexists(folder / _ATTRIBUTES):
+                            write_whole(folder / _ATTRIBUTES, _ATTRIBUTES_TEXT)
                 finally:
                     _tidy(folder)
         except OSError as error:
@@ -71,9 +84,45 @@ def _scripts() -> list[Path]:
     return sorted(_JS_RUNTIME.glob("gpuconv*"))
 
 
+def saved_files(folder: Path) -> list[Path]:
+    """The files there that belong to a bundle, with the manifest last."""
+    if (blobs := _blobs_of(folder)) is None:
+        return []
+    attributes = [_ATTRIBUTES] if head(folder / _ATTRIBUTES) == _ATTRIBUTES_TEXT else []
+    names = [*sorted(blobs), *(path.name for path in _scripts()), *attributes, MANIFEST]
+    return [folder / name for name in names if os.path.isfile(folder / name)]
+
+
+def claimed_files(folder: Path) -> list[Path]:
+    """The files that a save would replace or remove. It refuses a folder where one of them is not gpuconv's."""
+    if not (saved := saved_files(folder)):
+        left = _journal(folder)
+        for path in [folder / MANIFEST, *_scripts()]:
+            there = folder / path.name
+            is_a_copy = path != there and head(there, 1 << 20) == head(path, 1 << 20)
+            if os.path.lexists(there) and not is_a_copy and (path.name == MANIFEST or path.name not in left):
+                raise BundleError(not_ours(there))
+    return list(dict.fromkeys([folder / MANIFEST, *(folder / path.name for path in _scripts()), *saved]))
+
+
+def remove(folder: Path, *, is_ours: bool = False) -> None:
+    """Remove a bundle's files, and its folder if that empties it. With `is_ours`, their names alone decide."""
+    names = {MANIFEST, *(path.name for path in _scripts())}
+    named = [path for path in folder.iterdir() if is_ours and (path.name in names or _BLOB_NAME.fullmatch(path.name))]
+    if paths := saved_files(folder) + named:
+        for path in paths:
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _journal(folder: Path) -> set[str]:
+    return set((head(folder / _JOURNAL, 1 << 24) or b"").decode("ascii", "replace").split())
+
+
 def _switch(folder: Path, files: Mapping[str, Bytes]) -> None:
     """Write everything before renaming anything, so that a full disk cannot mix two versions of the scripts."""
-    doubtful = _files_of(folder) | {name for name in files if not os.path.lexists(folder / name)}
+    doubtful = (_blobs_of(folder) or set()) | {name for name in files if not os.path.lexists(folder / name)}
     write_whole(folder / _JOURNAL, "\n".join(sorted(doubtful)).encode())
     for name, partial in {name: write_partial(folder / name, data) for name, data in files.items()}.items():
         replace(partial, folder / name)
@@ -81,22 +130,21 @@ def _switch(folder: Path, files: Mapping[str, Bytes]) -> None:
 
 def _tidy(folder: Path) -> None:
     """Remove what a save wrote or replaced and the bundle does not use, however that save ended."""
-    used, journal, scripts = _files_of(folder), folder / _JOURNAL, {path.name for path in _scripts()}
-    used |= scripts if used else set()
-    listed = set(journal.read_text("ascii", "replace").split()) if journal.is_file() else set()
+    used, scripts = {path.name for path in saved_files(folder)}, {path.name for path in _scripts()}
+    listed = _journal(folder)
 
     def is_ours(name: str) -> bool:
         return name in scripts or bool(_BLOB_NAME.fullmatch(name))
 
     for name in os.listdir(folder):
         if match := PARTIAL.fullmatch(name):
-            is_left = is_ours(match[1]) or match[1] in (MANIFEST, _JOURNAL)
+            is_left = is_ours(match[1]) or match[1] in (MANIFEST, _JOURNAL, _ATTRIBUTES)
         else:
             is_left = is_ours(name) and name in listed and name not in used
         if is_left:
             with suppress(PermissionError):  # on Windows, while it is being served; the bundle is whole without this
                 (folder / name).unlink(missing_ok=True)
-    journal.unlink(missing_ok=True)
+    (folder / _JOURNAL).unlink(missing_ok=True)
 
 
 def describe_blob(stem: str, extension: str, data: Bytes) -> Blob:
@@ -132,9 +180,11 @@ def _read_blob(folder: Path, blob: Blob) -> bytes:
     damaged = BundleError(f"{path} is damaged; copy the bundle or convert the model again")
     if not _BLOB_NAME.fullmatch(blob.file):
         raise damaged
-    if os.path.exists(path) and (not path.is_file() or path.stat().st_size != blob.bytes):  # a pipe never ends
+    if os.path.exists(path) and not (path.is_file() and path.stat().st_size <= 2 * blob.bytes):  # a pipe never ends
         raise damaged
-    if hashlib.sha256(data := _read(path)).hexdigest() != blob.sha256:
+    if len(data := _read(path)) > blob.bytes:  # git's autocrlf does this to whatever looks like text
+        data = data.replace(b"\r\n", b"\n")
+    if len(data) != blob.bytes or hashlib.sha256(data).hexdigest() != blob.sha256:
         raise damaged
     return data
 
@@ -146,13 +196,9 @@ def _read(path: Path) -> bytes:
         raise BundleError(f"cannot read {path}: {error.strerror}; copy the bundle or convert the model again") from None
 
 
-def _files_of(folder: Path) -> set[str]:
-    """The files of the bundle that is there now. Someone else's manifest is not ours to replace."""
-    if not (folder / MANIFEST).exists():
-        return set()
-    text = (folder / MANIFEST).read_text("utf-8", "replace")
-    if not re.search(r'"format":\s*"gpuconv"', text) and not text.startswith('{"blobs":'):
-        raise BundleError(
-            f"{folder / MANIFEST} exists and is not gpuconv's; choose another folder, or remove that file"
-        )
+def _blobs_of(folder: Path) -> set[str] | None:
+    """Those that the folder's manifest lists, even if it is cut short. None if gpuconv wrote no manifest there."""
+    text = (head(folder / MANIFEST, 1 << 30) or b"").decode(errors="replace")
+    if not re.search(r'"format":\s*"gpuconv"', text) and not re.match(r'\{"blobs":\[\{"bytes":\d+,"file":', text):
+        return None
     return set(re.findall(rf'"file":\s*"({_BLOB_NAME.pattern})"', text))

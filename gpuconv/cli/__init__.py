@@ -1,6 +1,7 @@
 """The command line. Commands import their work late, so that `--help` is quick."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import click
 
@@ -22,7 +23,7 @@ from gpuconv.cli import (
     verify,
 )
 from gpuconv.cli.chain import run_chain, typed_words
-from gpuconv.cli.output import tolerate_any_text
+from gpuconv.cli.output import describe_failure, drop_what_cannot_be_written, prepare_streams
 from gpuconv.errors import Error
 
 
@@ -60,11 +61,24 @@ config.add_config_option()
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
-    words = list(typed_words() if arguments is None else arguments)
+    prepare_streams()
+    try:
+        return _run(list(typed_words() if arguments is None else arguments))
+    except (OSError, SystemExit) as error:
+        cause = error.__context__ if isinstance(error, SystemExit) else error  # rich exits at a closed pipe
+        if not isinstance(cause, OSError):
+            raise
+        with suppress(OSError):
+            _complain(describe_failure(cause))
+        return 2
+    finally:
+        drop_what_cannot_be_written()
+
+
+def _run(words: list[str]) -> int:
     if len(words) == 3 and words[0] == completion.QUERY:
         click.echo(completion.answer(cli, words[1], words[2]), nl=False)
         return 0
-    tolerate_any_text()
     try:
         run_chain(cli, words)
     except click.exceptions.Exit as stop:
@@ -73,9 +87,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         error.show()
         return error.exit_code
     except Error as error:
-        from gpuconv.profile.terminal import plain
-
-        click.echo(f"error: {plain(str(error))}", err=True)
+        _complain(str(error))
         return error.exit_status
     except (KeyboardInterrupt, click.Abort):
         click.echo("interrupted", err=True)
@@ -84,3 +96,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         click.echo("error: this machine ran out of memory; use smaller shapes", err=True)
         return 2
     return 0
+
+
+def _complain(message: str) -> None:
+    from gpuconv.profile.terminal import plain
+
+    click.echo(f"error: {plain(message)}", err=True)

@@ -13,6 +13,8 @@ from typing import Any
 import click
 
 from gpuconv.cli.config import config_keys
+from gpuconv.cli.files import declare_jobs
+from gpuconv.cli.job import Job
 from gpuconv.cli.options import PATH
 from gpuconv.cli.output import write_file
 from gpuconv.errors import UsageError
@@ -60,7 +62,9 @@ def _print_schema(context: click.Context, parameter: click.Parameter, wanted: bo
 @click.option(
     "--schema", is_flag=True, is_eager=True, expose_value=False, callback=_print_schema, help="Print the JSON Schema."
 )
+@click.pass_obj
 def batch(
+    chain: Job,
     config: Path,
     folder: Path,
     baseline: Path | None,
@@ -84,12 +88,19 @@ def batch(
         return
 
     from gpuconv.batch.cache import Cache
+    from gpuconv.batch.folder import Folder
     from gpuconv.batch.reports import make_report
     from gpuconv.batch.runner import Runner
 
     earlier = _read_baseline(baseline) if baseline else {}
+    out = Folder(folder)
+    out.claim_reports(chain.footprint)
+    for job in jobs:
+        out.claim_job(f"jobs/{job.folder}", chain.footprint)
+    declare_jobs(jobs, everything, config_keys(), chain.footprint)
+    chain.footprint.check()
     _make_folder(folder)
-    kept = None if no_cache else Cache(cache.absolute())
+    kept = None if no_cache else Cache(cache.absolute(), chain.footprint.uses)
     with _stopping_politely(), _live_progress(len(jobs)) as announce:
         runner = Runner(config_keys(), folder, kept, earlier, announce)
         records = runner.run(jobs, workers or min(os.cpu_count() or 1, 4))
@@ -99,14 +110,15 @@ def batch(
 @click.command()
 @click.argument("shards", type=PATH, nargs=-1, required=True, metavar="DIR...")
 @_folder_option
-def merge(shards: tuple[Path, ...], folder: Path) -> None:
+@click.pass_obj
+def merge(chain: Job, shards: tuple[Path, ...], folder: Path) -> None:
     """Join the reports of a batch's shards into one.
 
     The exit status is 1 if a job or a gate failed, and 2 if a shard is missing.
     """
     from gpuconv.batch import reports
 
-    _publish(reports.merge(shards, folder), folder)
+    _publish(reports.merge(shards, folder, chain.footprint), folder)
 
 
 def _describe(job: Any) -> str:

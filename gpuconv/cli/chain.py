@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import click
 
 from gpuconv.cli.config import apply_config
+from gpuconv.cli.files import declare_chain
 from gpuconv.cli.job import Job
 
 
@@ -19,18 +20,21 @@ def typed_words() -> list[str]:
 
 def run_chain(group: click.Group, arguments: list[str]) -> None:
     if not arguments or arguments[0] not in group.commands:
-        group.main(arguments, "gpuconv", standalone_mode=False)
+        with group.make_context("gpuconv", arguments, obj=Job()) as root:
+            group.invoke(root)
         return
     with ExitStack() as stack:
         root = stack.enter_context(click.Context(group, info_name="gpuconv", obj=Job(), **group.context_settings))
         # Every stage is parsed before any runs, so that a mistake at the end wastes no work.
         contexts = [command.make_context(command.name, rest, root) for command, rest in split(group, arguments)]
         apply_config(contexts)
+        declare_chain(contexts, root.obj.footprint)
+        root.obj.footprint.check()
         named = (name for c in contexts for name in (c.params.get("adapter"), *c.params.get("adapters", ())))
         root.obj.adapters = [name for name in named if name]
         root.obj.only_runs = all(c.command.name not in ("convert", "import", "inspect") for c in contexts)
         root.obj.json_on_stdout = any(str(context.params.get("json_path")) == "-" for context in contexts)
-        for context in contexts:
+        for root.obj.footprint.stage, context in enumerate(contexts):
             context.command.invoke(stack.enter_context(context))
 
 

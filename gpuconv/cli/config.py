@@ -93,6 +93,7 @@ def _load(context: click.Context, _: click.Parameter, path: Path | None) -> None
         from gpuconv.batch.config import Config
 
         config = Config(path, config_keys())
+        context.obj.footprint.reads(lambda: [path], "--config")
         if context.meta.setdefault(_CONFIG, config).document.path != path:
             raise UsageError("--config is given twice; one holds for all the commands of a chain")
         if len(config.models) == 1:

@@ -13,6 +13,7 @@ import click
 
 from gpuconv.cli.output import progress_bar
 from gpuconv.errors import UsageError
+from gpuconv.footprint import Footprint
 from gpuconv.options import Interface
 from gpuconv.text import decode
 
@@ -54,6 +55,7 @@ class Job:
         self.adapters: list[str] = []  # all that the command line names
         self.only_runs = False  # no bundle is kept, so it may as well suit this machine
         self.json_on_stdout = False  # then all else goes to standard error
+        self.footprint = Footprint()
         self.source: Path | None = None
         self.interface = Interface()
         self.compilation: Compilation | None = None
@@ -194,9 +196,13 @@ class Job:
 
     def save(self, bundle: Bundle, folder: Path | None) -> Path:
         assert self.source
-        folder = folder or Path(f"{self.source.resolve().stem}.gpuconv")
+        folder = folder or default_folder(self.source)
         bundle.save(folder)
         return folder
+
+
+def default_folder(model: Path, suffix: str = ".gpuconv") -> Path:
+    return Path(Path(os.path.realpath(model)).stem + suffix)
 
 
 def refuse(options: Mapping[str, Any], reason: str) -> None:

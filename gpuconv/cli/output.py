@@ -1,23 +1,43 @@
 """Progress bars and report files."""
 
+import errno
 import io
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-from gpuconv.errors import UsageError
 from gpuconv.progress import Progress, quiet
 
+_FAILED_WRITE = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF)
 
-def tolerate_any_text() -> None:
-    """Escape what the output's encoding lacks. On Windows, a pipe has a legacy code page."""
+
+def prepare_streams() -> None:
+    """Escape what the output's encoding lacks: on Windows, a pipe has a legacy code page."""
+    sys.stderr = sys.stderr or io.StringIO()  # there is none after 2>&-
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def describe_failure(error: OSError) -> str:
+    if error.filename:
+        return f"cannot use {error.filename}: {error.strerror}"
+    return f"cannot write the output: {error.strerror}" if error.errno in _FAILED_WRITE else str(error)
+
+
+def drop_what_cannot_be_written() -> None:
+    """Python would try again as it exits, and then print an exception and change the exit status."""
+    for stream in filter(None, [sys.stdout, sys.stderr]):
+        try:
+            stream.flush()
+        except OSError:
+            with suppress(OSError), open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())
 
 
 @contextmanager
@@ -50,16 +70,9 @@ def progress_bar() -> Iterator[Progress]:
 
 
 def write_file(path: Path, data: bytes) -> None:
-    from gpuconv.bundle.disk import write_whole
+    from gpuconv.bundle import disk
 
-    try:
-        if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
-            path.write_bytes(data)
-        else:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(path.resolve(), data)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}; choose another path") from None
+    disk.write_file(path, data)
 
 
 def deliver(report: Mapping[str, Any], json_path: Path | None, show: Callable[[Mapping[str, Any], Any], None]) -> None:

@@ -5,12 +5,11 @@ from typing import Any
 
 import click
 
-from gpuconv.cli.job import Job
+from gpuconv.cli.job import Job, default_folder
 from gpuconv.cli.options import PATH, adapter_option, convert_options, input_options, json_option, pixels_option
-from gpuconv.cli.output import deliver, progress_bar, write_file
+from gpuconv.cli.output import deliver, progress_bar
 from gpuconv.errors import InputError, UsageError, as_typed
 
-_EVIDENCE = ("model.onnx", "inputs.npz", "expected.npz", "keep-fp32.txt")
 _PART_KEEPS = ("limits", "limit", "favor", "precision", "weights", "adapter", "tolerance")
 _PART_DROPS = (
     "targets",
@@ -70,6 +69,7 @@ def verify(
     from gpuconv.bundle.store import is_bundle, load
     from gpuconv.profile import verify as verification
     from gpuconv.profile.samples import read_inputs
+    from gpuconv.profile.verify.evidence import leave
     from gpuconv.profile.verify.terminal import show_verifications
     from gpuconv.runtime.adapters import choose_adapter
 
@@ -112,8 +112,12 @@ def verify(
                 tolerance=tolerance,
                 progress=progress,
             )
-        folder = repro or Path(f"{job.source.resolve().stem}.repro")
-        _leave(evidence, folder / destination.target if len(destinations) > 1 else folder, job.source, report)
+        if evidence:
+            folder = repro or default_folder(job.source, ".repro")
+            folder = leave(
+                evidence, folder / destination.target if len(destinations) > 1 else folder, job.footprint.uses
+            )
+            _say_how_to_use(evidence, folder, job.source, report)
         reports.append(report)
     several = {"format": "gpuconv-verifications", "version": verification.REPORT_VERSION, "verifications": reports}
     deliver(reports[0] if len(reports) == 1 else several, json_path, lambda _, out: show_verifications(reports, out))
@@ -129,14 +133,7 @@ def _read_saved(path: Path) -> dict[str, Any]:
     return read_inputs(path, {})
 
 
-def _leave(evidence: dict[str, bytes], folder: Path, model: Path, report: dict[str, Any]) -> None:
-    """Write the files, and put in the report how to use them."""
-    given = click.get_current_context().params
-    sources = [model, given["archive"], given["expected"], *map(Path, given["files"].values())]
-    if any((folder / name).resolve() == source.resolve() for name in _EVIDENCE for source in sources if source):
-        folder /= "again"  # the model may be a reproduction itself
-    for name, data in evidence.items():
-        write_file(folder / name, data)
+def _say_how_to_use(evidence: dict[str, bytes], folder: Path, model: Path, report: dict[str, Any]) -> None:
     if report["keep_fp32"]:
         report["keep_fp32"]["option"] = as_typed("--keep-fp32", str(folder / "keep-fp32.txt"))
     if part := report["reproduction"]:

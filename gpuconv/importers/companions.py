@@ -1,9 +1,12 @@
 """Which other files a model may name, and how large files are read without a copy."""
 
 import gc
+import json
 import mmap
 import os
+import re
 import sys
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from weakref import WeakValueDictionary
 
@@ -14,6 +17,8 @@ from gpuconv.importers.lookalikes import placeholder
 
 _WORTH_MAPPING = 1 << 20
 _MOST_MAPS = 128  # each holds a file descriptor, of which macOS grants 256
+# Where an ONNX tensor names its external file: the key "location", then a length, then the path.
+_LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 
 _maps: WeakValueDictionary[tuple[object, ...], mmap.mmap] = WeakValueDictionary()
 
@@ -31,6 +36,28 @@ def locate(name: str, folder: Path, what: str) -> Path:
     if os.path.getsize(path) < _WORTH_MAPPING and (reason := placeholder(read_bytes(path, 0, 256).tobytes())):
         raise ModelError(f"{what} {name!r} {reason}")
     return path
+
+
+def named_files(model: Path) -> list[str]:
+    """The files of weights that a model names. It is searched and not parsed, which is quick and cannot crash."""
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if data[:256].removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
+            lists = re.findall(rb'"paths"\s*:\s*(\[(?:\s*"(?:[^"\\]|\\.)*"\s*,?)*\])', data)
+            names = [name for paths in lists for name in json.loads(paths)]
+        else:
+            spans = [(match.end(), match[1]) for match in _LOCATION.finditer(data)]
+            sizes = [(start, sum((byte & 127) << 7 * n for n, byte in enumerate(size))) for start, size in spans]
+            names = [data[start : start + size].decode(errors="replace") for start, size in sizes]
+    return list(dict.fromkeys(names))
+
+
+def model_files(model: Path) -> list[Path]:
+    """A model and the files that it names, whether or not they may be read."""
+    files = [model := model / "model.json" if os.path.isdir(model) else model]
+    with suppress(OSError, ValueError):
+        if model.is_file():  # reading a pipe would use it up
+            files += (model.parent.joinpath(*PureWindowsPath(name).parts) for name in named_files(model))
+    return files
 
 
 def _belongs_to(path: Path, folder: Path) -> bool:

@@ -64,7 +64,7 @@ def folder(bundles, tmp_path):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".gitattributes"}
 
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)])
@@ -72,7 +72,7 @@ def test_a_signal_at_any_moment_of_a_save(sent, status, bundles, folder, tmp_pat
     monkeypatch.setattr(os, "fsync", lambda _: None)
     old, new, later = bundles
     new.save(tmp_path / "new")
-    copies = [shutil.copytree(folder, tmp_path / str(n)) for n in range(2 * len(new.files()) + 12)]
+    copies = [shutil.copytree(folder, tmp_path / str(n)) for n in range(2 * len(new.files()) + 16)]
     statuses = confined("-c", INTERRUPTED, int(sent), tmp_path / "new", *copies).stdout.split()
     assert set(statuses) == {str(status), "0"} and statuses[-1] == "0"
     survivors = [gpuconv.load(copy).manifest for copy in copies]
