@@ -234,6 +234,16 @@ MICROSOFT = [
         "MultiHeadAttention", TOKENS, *[floats("N", "H", 8)] * 2, floats(24), None, floats(1, 2, "T", "H"), num_heads=2
     ),
     contrib("MultiHeadAttention", *[floats(2, 9, 8)] * 3, None, mask(2, 9), num_heads=2),
+    # Causal, with more keys than queries and with fewer.
+    *(
+        contrib("MultiHeadAttention", *inputs, outputs=outputs, num_heads=2, unidirectional=1)
+        for outputs, inputs in [
+            (1, [TOKENS, *[floats("N", "H", 8)] * 2]),
+            (1, [floats("N", "H", 8), TOKENS, TOKENS]),
+            (1, [floats(2, 3, 8), *[floats(2, 2, 9, 4)] * 2, None, mask(2, 9)]),
+            (3, [TOKENS, *[floats("N", 4, 8)] * 2, None, None, None, *[floats("N", 2, "H", 4)] * 2]),
+        ]
+    ),
     contrib(
         "MultiHeadAttention",
         *[TOKENS] * 3,

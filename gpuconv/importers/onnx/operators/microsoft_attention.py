@@ -10,7 +10,7 @@ from gpuconv.importers.onnx.operators.microsoft import contrib
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.expr import index_value
+from gpuconv.ir.expr import index_value, less
 from gpuconv.ir.index import Index
 from gpuconv.ir.shape import describe
 from gpuconv.nn import attention as nn
@@ -44,7 +44,9 @@ def attention(
     q, k, v = (nn.split_heads(part, num_heads) for part in split(projected, 2, widths))
     if past is not None:
         k, v = (concat([squeeze(old, [0]), new], 2) for old, new in zip(split(past, 0, [1, 1]), (k, v)))
-    y = _attend(q, k, v, mask, score_bias, scale, mask_filter_value, bool(unidirectional))
+    y = _attend(
+        q, k, v, mask, score_bias, scale, mask_filter_value, k.shape[2] - q.shape[2] if unidirectional else None
+    )
     return [y, concat([unsqueeze(k, [0]), unsqueeze(v, [0])], 0)] if k.shape == v.shape else [y]
 
 
@@ -79,7 +81,8 @@ def multi_head_attention(
         q, k, v = (part + own if part.rank == 3 else part for part, own in zip((q, k, v), biases))
     q, k, v = (nn.split_heads(part, num_heads) if part.rank == 3 else part for part in (q, k, v))
     k, v = nn.with_past(k, v, past_key, past_value)
-    return [_attend(q, k, v, mask, score_bias, scale, mask_filter_value, bool(unidirectional)), k, v]
+    past = 0 if past_key is None else past_key.shape[2]
+    return [_attend(q, k, v, mask, score_bias, scale, mask_filter_value, past if unidirectional else None), k, v]
 
 
 @contrib("RotaryEmbedding")
@@ -113,15 +116,26 @@ def _unpacked(x: Value, count: int) -> list[Value]:
 
 
 def _attend(
-    q: Value, k: Value, v: Value, mask: Value | None, bias: Value | None, scale: float, penalty: float, causal: bool
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None,
+    bias: Value | None,
+    scale: float,
+    penalty: float,
+    past: Index | None,
 ) -> Value:
+    """With the length of a `past`, it is causal: query n sees the past and n + 1 more keys."""
     scores = nn.scores(widen(q), widen(k), scale or None)
     if bias is not None:
         scores += widen(bias)
     if mask is not None:
         scores += (~_allowed(mask, scores)).cast(scores.dtype) * penalty
-    if causal:
-        scores = ops.where(nn.distances(scores) <= k.shape[2] - q.shape[2], scores, -math.inf)
+    if past is not None:
+        seen, length = nn.distances(scores) <= past, q.shape[2]
+        if past + length != k.shape[2]:  # onnxruntime hides no key from the last query, however many there are
+            seen |= q.builder.map((length, 1), lambda n, _: ~less(n, length - 1))
+        scores = ops.where(seen, scores, -math.inf)
     return nn.merge_heads(nn.mix(softmax(scores, [-1]), widen(v))).cast(q.dtype)
 
 
