@@ -1,4 +1,4 @@
-"""Fits the cost model to the output of `gemm_sweep.py`, and rewrites `gpuconv/schedule/gemm_fit.json`.
+"""Fits the cost model to the output of `gemm_sweep.py`, and rewrites `gpuconv/schedule/tiling/gemm_fit.json`.
 
 Usage: python -m benchmarks.fit_gemm SWEEP.json...
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import least_squares, minimize
 
-from gpuconv.schedule.gemm_cost import (
+from gpuconv.schedule.tiling.gemm_cost import (
     FIT_FILE,
     Coefficients,
     Fit,
@@ -22,7 +22,7 @@ from gpuconv.schedule.gemm_cost import (
     modelled,
     predict,
 )
-from gpuconv.schedule.tiles import GemmTile
+from gpuconv.schedule.tiling.tiles import GemmTile
 
 Case = tuple[Problem, TileTable, np.ndarray]
 RELATIVE = 0.7  # the order of a shape's good tiles matters more than their absolute times

@@ -23,10 +23,10 @@ from gpuconv.runtime.adapters import find_adapter
 from gpuconv.runtime.webgpu.device import open_gpu
 from gpuconv.runtime.webgpu.link import Dispatch
 from gpuconv.runtime.webgpu.timing import time_passes
-from gpuconv.schedule.gemm_cost import Problem, TileTable, predict
-from gpuconv.schedule.gemm_tiles import candidates
 from gpuconv.schedule.kernel import Kernel, result_of
-from gpuconv.schedule.tiles import GemmTile
+from gpuconv.schedule.tiling.gemm_cost import Problem, TileTable, predict
+from gpuconv.schedule.tiling.gemm_tiles import candidates
+from gpuconv.schedule.tiling.tiles import GemmTile
 from gpuconv.target import Limits
 from gpuconv.targets.webgpu.kernels import write_kernel
 from gpuconv.targets.webgpu.shader import Module

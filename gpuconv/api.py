@@ -2,19 +2,22 @@
 
 import dataclasses
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from gpuconv import compiler
 from gpuconv.bundle import Bundle
-from gpuconv.compiler import Compilation
 from gpuconv.errors import UsageError, choices
+from gpuconv.gpus import Gpu, find_gpu
 from gpuconv.importers.companions import release_files
 from gpuconv.options import Destination, Interface
-from gpuconv.schedule.tuning import read_tuning
-from gpuconv.target import PROFILES, TARGETS, Limits, read_limits
+from gpuconv.schedule.tiling.tuning import read_tuning
+from gpuconv.target import GPU_CLASSES, PROFILES, TARGETS, Limits, read_limits
 
 LimitsSpec = str | os.PathLike[str] | Mapping[str, int | str] | Limits
+GpuSpec = str | os.PathLike[str] | Gpu
 
 
 def convert(
@@ -37,6 +40,8 @@ def convert(
     tuning: str | os.PathLike[str] | None = None,
     adapter: int | str | None = None,
     dump: str | os.PathLike[str] | None = None,
+    gpu: GpuSpec | Sequence[GpuSpec] = (),
+    entries: Mapping[str, Any] | None = None,
 ) -> Bundle:
     """Compile a model, given as a path or an `onnx.ModelProto`. The same input always gives the same bytes.
 
@@ -46,9 +51,10 @@ def convert(
     decide is refused instead. `state` maps inputs to the outputs that feed them in the next run.
     `image_inputs` maps inputs that should take a picture to their {"mean": ..., "scale": ...}.
     `limits` is a profile's name, a YAML file, or a mapping laid over "web". Only `limits="adapter"` needs a GPU: it
-    takes the limits of `adapter`.
+    takes the limits of `adapter`. `gpu` lists the classes of GPU, or the YAML files of GPUs, that get plans.
+    `entries` names more models, which share the bundle's weights and state.
     """
-    interface = Interface.parse(shapes, dims, outputs, fix, image_inputs, bounds, state)
+    interface = Interface.parse(shapes, dims, outputs, fix, image_inputs, bounds, state, entries)
     interface = dataclasses.replace(interface, sizes_from_inputs=sizes_from_inputs)
     destinations = choose_destinations(
         targets,
@@ -59,12 +65,11 @@ def convert(
         keep_fp32=keep_fp32,
         tuning=tuning,
         adapter=adapter,
+        gpu=gpu,
     )
-    compilation = Compilation(Path(dump) if dump else None)
-    compilation.read(model, interface)
-    compilation.lay_out(destinations)
-    bundle = compilation.emit()
-    del compilation
+    read = compiler.read(model, interface, Path(dump) if dump else None)
+    bundle = compiler.emit(compiler.schedule(read, destinations))
+    del read
     release_files()
     return bundle
 
@@ -80,6 +85,7 @@ def choose_destinations(
     keep_fp32: Sequence[str] = (),
     tuning: str | os.PathLike[str] | None = None,
     adapter: int | str | None = None,
+    gpu: GpuSpec | Sequence[GpuSpec] = (),
 ) -> list[Destination]:
     """One for each target."""
     names = tuple(dict.fromkeys([targets] if isinstance(targets, str) else targets or TARGETS[:1]))
@@ -89,6 +95,7 @@ def choose_destinations(
     _require_one_of("precision", precision, ("fp32", "fp16"))
     if weights is not None:
         _require_one_of("weights", weights, ("int8", "int4"))
+    measured = read_tuning(Path(tuning)) if tuning else None
     return [
         Destination(
             target=name,
@@ -99,10 +106,29 @@ def choose_destinations(
             half=precision == "fp16",
             weight_bits=int(weights[3:]) if weights else None,
             keep_fp32=frozenset([keep_fp32] if isinstance(keep_fp32, str) else keep_fp32),
-            tuning=read_tuning(Path(tuning)).choices if tuning else {},
+            tuning=measured.choices if measured else {},
+            tuned_on=measured.gpu if measured else None,
+            gpus=_gpus(gpu, limits, name, adapter),
         )
         for name in names
     ]
+
+
+def _gpus(
+    wanted: GpuSpec | Sequence[GpuSpec], limits: LimitsSpec, target: str, adapter: int | str | None
+) -> tuple[Gpu, ...]:
+    """The first gets the main plan. Limits that are one device's imply its class."""
+    given = [wanted] if isinstance(wanted, str | os.PathLike | Gpu) else list(wanted or ())
+    if not given and limits == "adapter":
+        from gpuconv.runtime.adapters import find_adapter
+        from gpuconv.runtime.variants import class_of
+
+        given = [class_of(find_adapter(adapter, target))]
+    gpus = dict.fromkeys(map(find_gpu, given or (["mobile"] if limits == "mobile" else GPU_CLASSES)))
+    for name, count in Counter(gpu.name for gpu in gpus).items():
+        if count > 1:
+            raise UsageError(f"two GPUs are called {name!r}; give one of them another `name` in its file")
+    return tuple(sorted(gpus, key=lambda gpu: gpu.like != GPU_CLASSES[0]))
 
 
 def _limits(limits: LimitsSpec, target: str, adapter: int | str | None) -> Limits:

@@ -1,6 +1,5 @@
 """gpuconv as a standard ONNX backend: `prepare(model).run([arrays])`."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -150,8 +149,7 @@ class Backend(base.Backend):
 
 def input_to_fix(error: UnsupportedError) -> str | None:
     """The input whose value a refused conversion asks for."""
-    found = re.search(r"give --fix (.+)=VALUE$", str(error))
-    return found[1] if found else None
+    return error.input_to_fix
 
 
 def _array(data: Any) -> np.ndarray:

@@ -1,8 +1,9 @@
-"""The pipeline: import, simplify, then for each target lay out, schedule and emit."""
+"""The pipeline: `read` a model, `schedule` it for each target, and `emit` the bundle."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,7 @@ from gpuconv import __version__
 from gpuconv.bundle import Bundle, manifest
 from gpuconv.dump import Dump
 from gpuconv.errors import UsageError, choices
-from gpuconv.importers import import_model
-from gpuconv.ir import index as ix
+from gpuconv.importers import import_entries
 from gpuconv.ir.control import changes
 from gpuconv.ir.dtypes import storage_type
 from gpuconv.ir.graph import Graph
@@ -20,96 +20,167 @@ from gpuconv.ir.nodes import Node
 from gpuconv.layout import lay_out
 from gpuconv.options import Destination, Interface
 from gpuconv.passes import clean, simplify
-from gpuconv.passes.state import keep_state, match_state
+from gpuconv.passes.state import Room, keep_state, match_state, plan_rooms
 from gpuconv.progress import Progress, quiet
-from gpuconv.schedule import Schedule, schedule
-from gpuconv.schedule.choose import must_expand
+from gpuconv.schedule import Schedule, Scheduler
 from gpuconv.targets.assets import Assets, encode_size
+from gpuconv.targets.variants import gather_variants
 
 
-@dataclass
-class Compilation:
-    """Call `read` (or `take`), `lay_out` and `emit`, in that order."""
+@dataclass(frozen=True)
+class Entry:
+    """One graph, simplified, with its interface in the model's own types."""
 
-    dump_folder: Path | None = None
-    progress: Progress = quiet
-    rewrites: Counter[str] = field(default_factory=Counter)
-    schedules: list[tuple[Destination, Schedule]] = field(default_factory=list)
-    state: list[manifest.State] = field(default_factory=list)
+    interface: manifest.Entry
+    graph: Graph
+    rewrites: Counter[str]
 
-    def read(self, model: Any, interface: Interface) -> None:
-        self.progress("importing", 0, None)
-        self.take(import_model(model, interface), interface.images, interface.state)
 
-    def describe(self, graph: Graph, images: Collection[str] = ()) -> None:
-        """Note the interface while it still has the model's own types."""
-        self.graph, self.dump = graph, Dump(self.dump_folder)
-        self.inputs = [_describe(node.name, node, node.name in images) for node in graph.inputs]
-        self.outputs = [_describe(name, node, False) for name, node in graph.outputs.items()]
-        self.sources = {name for node in graph.nodes for name in node.sources}
+@dataclass(frozen=True)
+class Model:
+    entries: list[Entry]
+    sources: frozenset[str]  # the names of the model's own nodes
+    dump: Dump
 
-    def take(self, graph: Graph, images: Collection[str] = (), state: Mapping[str, str] | None = None) -> None:
-        self.describe(graph, images)
-        self.progress("simplifying", 0, None)
-        pairs = match_state(graph, state or {})
-        graph = simplify(self.dump.graph("import", graph), self.rewrites)
-        if pairs:
-            graph = clean(keep_state(graph, pairs))
-            shapes = {tensor.name: tensor.shape for tensor in self.outputs}
-            rooms = {node.name: list(map(ix.high, node.shape)) for node in graph.inputs}
-            self.state = [manifest.State(name, source, shapes[source], rooms[name]) for name, source in pairs.items()]
-            self.outputs = [tensor for tensor in self.outputs if tensor.name in graph.outputs]
-        self.graph = self.dump.graph("simplify", graph)
+    @property
+    def graph(self) -> Graph:
+        return self.entries[0].graph
 
-    def lay_out(self, destinations: Sequence[Destination]) -> None:
-        for destination in destinations:
-            _require_known_nodes(destination.keep_fp32, self.sources)
-            fired, target = Counter(self.rewrites), destination.target
-            self.progress(f"laying out for {target}", 0, None)
-            graph = self.dump.graph(f"layout-{target}", lay_out(self.graph, destination, must_expand, fired))
-            self.progress(f"scheduling for {target}", 0, None)
-            self.schedules.append(
-                (destination, self.dump.schedule(f"schedule-{target}", schedule(graph, destination, fired)))
-            )
+    @property
+    def notices(self) -> list[str]:
+        return list(dict.fromkeys(notice for entry in self.entries for notice in entry.graph.notices))
 
-    def emit(self) -> Bundle:
-        assets, plans = Assets(), []
-        for destination, scheduled in self.schedules:
-            target = import_module(f"gpuconv.targets.{destination.target}")
-            plans.append(target.emit_plan(scheduled, destination, assets, self.progress))
-        self.dump.plans(plans, assets.kernels)
-        inner = set(changes(self.graph.control))
-        symbols = [manifest.Symbol(s.name, s.minimum, s.maximum, s.step, s in inner) for s in self.graph.symbols]
-        header = manifest.FORMAT, manifest.VERSION, f"gpuconv {__version__}"
-        contents = manifest.Manifest(
-            *header,
-            symbols,
-            self.inputs,
-            self.outputs,
-            assets.blobs,
-            assets.kernels,
-            plans,
-            self.state,
-            list(self.graph.notices),
-        )
-        return Bundle(contents, assets.data)
+
+@dataclass(frozen=True)
+class Scheduled:
+    """For each destination, every variant of every entry, by that entry's name. The first is the main one."""
+
+    model: Model
+    targets: list[tuple[Destination, list[tuple[str, Schedule]]]]
+    notices: list[str]
+
+
+def read(source: Any, interface: Interface, dump: Path | None = None, progress: Progress = quiet) -> Model:
+    progress("importing", 0, None)
+    writer = Dump(dump)
+    return prepare(import_entries(source, interface), interface.images, interface.state, writer, progress)
+
+
+def prepare(
+    graphs: Mapping[str, Graph],
+    images: Collection[str] = (),
+    state: Mapping[str, str] | None = None,
+    dump: Dump | None = None,
+    progress: Progress = quiet,
+) -> Model:
+    """Simplify imported graphs, and join them by their state."""
+    dump, pairs = dump or Dump(None), match_state(list(graphs.values()), state or {})
+    progress("simplifying", 0, None)
+    fired = {name: Counter[str]() for name in graphs}
+    simple = {name: simplify(dump.graph("import", graph), fired[name]) for name, graph in graphs.items()}
+    rooms = plan_rooms(list(simple.values()), pairs)
+    types = {node.name: node for graph in graphs.values() for node in graph.inputs}
+    entries = []
+    for name, graph in simple.items():
+        graph = dump.graph("simplify", clean(keep_state(graph, rooms)) if rooms else graph)
+        entries.append(Entry(_describe(name, graphs[name], graph, images, rooms, types), graph, fired[name]))
+    sources = frozenset(name for graph in graphs.values() for node in graph.nodes for name in node.sources)
+    return Model(entries, sources, dump)
+
+
+def schedule(model: Model, destinations: Sequence[Destination], progress: Progress = quiet) -> Scheduled:
+    targets, notices = [], []
+    for destination in destinations:
+        _require_known_nodes(destination.keep_fp32, model.sources)
+        target, schedules = destination.target, list[tuple[str, Schedule]]()
+        for entry in model.entries:
+            progress(f"laying out for {target}", 0, None)
+            fired = Counter(entry.rewrites)
+            graph = model.dump.graph(f"layout-{target}", lay_out(entry.graph, destination, fired))
+            scheduler = Scheduler(graph, destination, fired, progress)
+            found = scheduler.schedules()
+            model.dump.schedule(f"schedule-{target}", found[0])
+            schedules += [(entry.interface.name, each) for each in found]
+            notices += scheduler.notices
+        targets.append((destination, schedules))
+    return Scheduled(model, targets, notices)
+
+
+def emit(scheduled: Scheduled, progress: Progress = quiet) -> Bundle:
+    model, assets, builds = scheduled.model, Assets(), list[tuple[str, manifest.Build]]()
+    for destination, schedules in scheduled.targets:
+        target = import_module(f"gpuconv.targets.{destination.target}")
+        names, found = zip(*schedules)
+        builds += zip(names, target.emit_plans(found, assets, progress))
+    kernels, plans, variants = gather_variants(builds, assets)
+    model.dump.plans(plans, kernels)
+    first, *others = (entry.interface for entry in model.entries)
+    gpus = {gpu.name: gpu for each, _ in scheduled.targets if each.traits.workgroups for gpu in each.gpus}
+    contents = manifest.Manifest(
+        format=manifest.FORMAT,
+        version=manifest.VERSION,
+        generator=f"gpuconv {__version__}",
+        symbols=first.symbols,
+        inputs=first.inputs,
+        outputs=first.outputs,
+        blobs=assets.blobs,
+        kernels=kernels,
+        plans=plans,
+        state=first.state,
+        notices=[*model.notices, *scheduled.notices],
+        entry=first.name,
+        entries=others,
+        gpus=[manifest.Gpu(gpu.name, gpu.like) for gpu in gpus.values()],
+        variants=variants,
+    )
+    return Bundle(contents, assets.data)
 
 
 def compile_graph(graph: Graph, destinations: Sequence[Destination]) -> Bundle:
-    compilation = Compilation()
-    compilation.take(graph)
-    compilation.lay_out(destinations)
-    return compilation.emit()
+    return emit(schedule(prepare({manifest.MAIN: graph}), destinations))
 
 
-def _require_known_nodes(names: frozenset[str], known: set[str]) -> None:
+def emit_alone(graph: Graph, only: Schedule) -> Bundle:
+    """A bundle of one plan, for a graph that has been through the earlier stages some other way."""
+    entry = Entry(_describe(manifest.MAIN, graph, graph, (), {}, {}), graph, Counter())
+    return emit(Scheduled(Model([entry], frozenset(), Dump(None)), [(only.variant, [(manifest.MAIN, only)])], []))
+
+
+def _require_known_nodes(names: frozenset[str], known: frozenset[str]) -> None:
     for name in sorted(names - known):
         raise UsageError(
             f"--keep-fp32 names {name!r}, which is no node of the model and no file; {choices(name, sorted(known))}"
         )
 
 
-def _describe(name: str, node: Node, image: bool) -> manifest.Tensor:
+def _describe(
+    name: str,
+    original: Graph,
+    graph: Graph,
+    images: Collection[str],
+    rooms: Mapping[str, Room],
+    types: Mapping[str, Node],
+) -> manifest.Entry:
+    """`types` has the inputs of all entries, for state that this one only writes."""
+    own = {node.name: node for node in original.inputs}
+    inputs, state = [], []
+    for node in graph.inputs:
+        room = rooms.get(node.name)
+        inputs.append(_tensor(node.name, own.get(node.name) or types[node.name], node.name in images))
+        if room and node.name not in own:
+            inputs[-1] = dataclasses.replace(inputs[-1], shape=list(room.shape))
+        if room:
+            left = original.outputs.get(room.output) or own[node.name]
+            source = room.output if room.output in original.outputs else ""
+            shape = list(map(encode_size, left.shape))
+            state.append(manifest.State(node.name, source, shape, list(room.shape), room.grows, node.name not in own))
+    outputs = [_tensor(key, node, False) for key, node in original.outputs.items() if key in graph.outputs]
+    inner = set(changes(graph.control))
+    symbols = [manifest.Symbol(s.name, s.minimum, s.maximum, s.step, s in inner) for s in graph.symbols]
+    return manifest.Entry(name, symbols, inputs, outputs, state)
+
+
+def _tensor(name: str, node: Node, image: bool) -> manifest.Tensor:
     return manifest.Tensor(
         name, node.dtype.name, storage_type(node.dtype).name, list(map(encode_size, node.shape)), image
     )

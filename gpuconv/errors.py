@@ -5,12 +5,19 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Self
 
 
 class Error(Exception):
     """A failure whose message names the cause and the fix."""
 
     exit_status = 2
+
+    def reworded(self, message: str) -> Self:
+        """The same failure, with all that it carries."""
+        error = type(self)(message)
+        vars(error).update(vars(self))
+        return error
 
 
 class UsageError(Error):
@@ -23,6 +30,8 @@ class ModelError(Error):
 
 class UnsupportedError(ModelError):
     """A valid model needs something that gpuconv cannot compile."""
+
+    input_to_fix: str | None = None  # an input whose value, if it were known, would let the conversion go on
 
 
 class LimitError(Error):

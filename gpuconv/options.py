@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuconv.errors import UsageError
-from gpuconv.target import Limits, parse_size
+from gpuconv.gpus import GPUS, Gpu
+from gpuconv.target import TRAITS, Limits, Traits, parse_size
 
 ShapeSpec = tuple[int | str, ...]
 
@@ -42,6 +43,14 @@ class Interface:
     state: Mapping[str, str] = field(default_factory=dict)  # inputs, and the outputs that feed them in the next run
     sizes_from_inputs: bool = True  # whether the values in a small input may decide a size, without --fix
     samples: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # shapes of real inputs, for what is left free
+    entries: Mapping[str, Any] = field(default_factory=dict)  # more models for the same bundle, by their names
+    seen: set[str] | None = None  # among several entries: the names that they have shown so far
+
+    def lacks(self, name: str, known: Iterable[str]) -> bool:
+        """Whether an option names something that the model does not have. Another entry may yet."""
+        if self.seen is not None:
+            self.seen.update(known)
+        return self.seen is None and name not in known
 
     @staticmethod
     def parse(
@@ -52,9 +61,10 @@ class Interface:
         images: Mapping[str, Mapping[str, Any]] | None = None,
         bounds: Mapping[str, Any] | None = None,
         state: Mapping[str, str] | None = None,
+        entries: Mapping[str, Any] | None = None,
     ) -> "Interface":
         named = {"shapes": shapes, "dims": dims, "fix": fix, "image_inputs": images, "bounds": bounds, "state": state}
-        for keyword, value in named.items():
+        for keyword, value in {**named, "entries": entries}.items():
             if value is not None and not isinstance(value, Mapping):
                 raise UsageError(f"{keyword} must map names to values, not be {value!r}")
         return Interface(
@@ -65,6 +75,7 @@ class Interface:
             images={name: parse_normalization(name, given) for name, given in (images or {}).items()},
             bounds={name: parse_size(most, f"the bound on {name!r}") for name, most in (bounds or {}).items()},
             state={str(name): str(source) for name, source in (state or {}).items()},
+            entries={str(name): model for name, model in (entries or {}).items()},
         )
 
 
@@ -123,7 +134,7 @@ def parse_range(name: str, sizes: Any) -> Range:
 
 @dataclass(frozen=True)
 class Destination:
-    """What one plan is compiled for."""
+    """What the plans of one target are compiled for."""
 
     target: str = "webgpu"
     limits: Limits = field(default_factory=Limits)
@@ -133,13 +144,18 @@ class Destination:
     weight_bits: int | None = None  # quantise large weights to this many
     keep_fp32: frozenset[str] = frozenset()  # source nodes to exempt from both
     tuning: Mapping[str, Any] = field(default_factory=dict)  # measured choices, by kernel signature
+    tuned_on: str | None = None  # the class of GPU that they were measured on; with none, they apply to all
+    gpus: tuple[Gpu, ...] = (GPUS["integrated"],)  # each gets variants of its own, where the target has tiles
     sgemm_rewrites: bool = True  # these two are off only to measure what they gain on WebGL
     rgba: bool = True
 
     @property
+    def traits(self) -> Traits:
+        return TRAITS[self.target]
+
+    @property
     def texels(self) -> bool:
-        """Whether tensors are textures, of which a kernel writes each texel exactly once."""
-        return self.target == "webgl"
+        return self.traits.texels
 
     @property
     def size_limit(self) -> str:
@@ -153,7 +169,7 @@ class Destination:
         limit = limit or getattr(self.limits, self.size_limit)
         if self.texels:  # widths are powers of two, so that addressing takes no division
             return min((1 << limit.bit_length() - 1) * limit * (16 if self.rgba else 4), 1 << 32)
-        return 1 << 31 if self.target == "wasm" else limit // 16 * 16
+        return 1 << 31 if self.traits.one_memory else limit // 16 * 16
 
     @property
     def bindings_limit(self) -> str:
@@ -162,4 +178,4 @@ class Destination:
     @property
     def max_bindings(self) -> int:
         """How many tensors one kernel may touch, its output included."""
-        return 64 if self.target == "wasm" else min(getattr(self.limits, self.bindings_limit) + self.texels, 64)
+        return 64 if self.traits.one_memory else min(getattr(self.limits, self.bindings_limit) + self.texels, 64)

@@ -2,21 +2,41 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gpuconv.caps import MAX_YAML_BYTES
 from gpuconv.errors import UsageError, choices
 from gpuconv.text import decode
-
-TARGETS = ("webgpu", "webgl", "wasm")
 
 KIB, MIB = 1 << 10, 1 << 20
 BYTE_UNITS = {
     **{"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9},
     **{f"{prefix}i{b}": KIB**power for power, prefix in enumerate("kmg", 1) for b in ("b", "")},
 }
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a target can do. Layout and scheduling go by these, and never by its name."""
+
+    weights_order: str  # of a product's right operand: rows, depth or panels
+    workgroups: bool = False  # threads cooperate, so there are tiles, and templates for rows and attention
+    texels: bool = False  # tensors are textures, of which a kernel writes each texel exactly once
+    one_memory: bool = False  # a few cores run loops over one linear memory, which no limit on bindings applies to
+    encodings: tuple[str, ...] = ()  # that kernels read and write, besides words
+
+
+TRAITS = {
+    "webgpu": Traits("rows", workgroups=True, encodings=("float16",)),
+    "webgl": Traits("depth", texels=True),
+    "wasm": Traits("panels", one_memory=True),
+}
+TARGETS = tuple(TRAITS)
+GPU_CLASSES = ("integrated", "mobile", "discrete")  # the first is taken when a device does not say
+FEATURES = ("shader-f16", "subgroups")  # optional in WebGPU, by the names that browsers give them
 
 
 @dataclass(frozen=True)
@@ -46,32 +66,41 @@ PROFILES = {"web": Limits(), "mobile": Limits(max_workgroup_invocations=128, max
 
 def read_limits(path: Path) -> Limits:
     """A YAML mapping of limits, laid over `web`."""
+
+    def parse(key: str, text: str) -> int:
+        return getattr(Limits().override({key: text}), key)
+
+    return Limits(**read_settings(path, "limits", "max_texture_size: 4096", f"{', '.join(PROFILES)}, adapter", parse))
+
+
+def read_settings(path: Path, what: str, example: str, names: str, parse: Callable[[str, str], Any]) -> dict[str, Any]:
+    """A small file of one setting a line. `names` could have been given in its place, and a list comes as `a, b`."""
     import yaml
 
     try:
         with path.open("rb") as file:
             if len(data := file.read(MAX_YAML_BYTES + 1)) > MAX_YAML_BYTES:
-                raise UsageError(f"{path} is larger than a file of limits may be, {MAX_YAML_BYTES:,} bytes")
+                raise UsageError(f"{path} is larger than a file of {what} may be, {MAX_YAML_BYTES:,} bytes")
         root = yaml.compose(decode(data).replace("\t", " "), yaml.SafeLoader)
     except OSError as error:
-        raise UsageError(
-            f"cannot read the limits in {path}: {error.strerror}; give {', '.join(PROFILES)}, adapter or a YAML file"
-        ) from None
+        raise UsageError(f"cannot read the {what} in {path}: {error.strerror}; give {names} or a YAML file") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"{path} is not YAML: {' '.join(str(error).split())}") from None
-    pairs = root.value if isinstance(root, yaml.MappingNode) else []
-    if not pairs or not all(isinstance(part, yaml.ScalarNode) for pair in pairs for part in pair):
-        raise UsageError(f"{path} must hold one limit a line, such as `max_texture_size: 4096`")
-    limits, seen = Limits(), set()
-    for key, value in pairs:
+    lines = [
+        (key, value.value if isinstance(value, yaml.SequenceNode) else [value])
+        for key, value in (root.value if isinstance(root, yaml.MappingNode) else [])
+    ]
+    if not lines or not all(isinstance(part, yaml.ScalarNode) for key, items in lines for part in (key, *items)):
+        raise UsageError(f"{path} must hold one setting a line, such as `{example}`")
+    settings: dict[str, Any] = {}
+    for key, items in lines:
         try:
-            if key.value in seen:
+            if key.value in settings:
                 raise UsageError(f"{key.value} is given twice")
-            seen.add(key.value)
-            limits = limits.override({key.value: value.value})
+            settings[key.value] = parse(key.value, ", ".join(item.value for item in items))
         except UsageError as error:
             raise UsageError(f"{path}, line {key.start_mark.line + 1}: {error}") from None
-    return limits
+    return settings
 
 
 def format_limits(limits: Limits) -> str:

@@ -6,7 +6,8 @@ import onnxruntime
 
 import gpuconv
 from gpuconv.api import choose_destinations
-from gpuconv.bundle.validate import check_files, check_manifest
+from gpuconv.bundle.store import check_contents
+from gpuconv.bundle.validate import check_manifest
 from gpuconv.compiler import compile_graph
 from gpuconv.ir import interpreter
 from gpuconv.ir.builder import Builder
@@ -25,7 +26,7 @@ def trace(function, *arrays, shapes=None):
 def loadable(bundle):
     """The checks that `load` makes must never refuse what `convert` made."""
     check_manifest(bundle.manifest)
-    check_files(bundle.manifest, bundle.blobs)
+    check_contents(bundle)
     return bundle
 
 

@@ -13,6 +13,7 @@ ORDER = [
         "footprint",
         "text",
         "target",
+        "gpus",
         "progress",
         "options",
         "wgsl",

@@ -65,7 +65,7 @@ def test_the_wheel_holds_everything_and_runs_the_main_job(source, tmp_path):
     (wheel,) = tmp_path.glob("*-py3-none-any.whl")
     shutil.rmtree(source)
     with zipfile.ZipFile(wheel) as archive:
-        assert files - set(archive.namelist()) <= {"gpuconv/runtime/js/internal.d.ts"}
+        assert files - set(archive.namelist()) == set()
         about = f"gpuconv-{gpuconv.__version__}.dist-info"
         assert b"License-Expression: MIT" in archive.read(f"{about}/METADATA")
         assert archive.read(f"{about}/licenses/LICENSE") == (ROOT / "LICENSE").read_bytes()

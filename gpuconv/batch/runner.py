@@ -13,10 +13,10 @@ from gpuconv.batch.folder import Folder
 from gpuconv.batch.gates import GATES, is_failure, judge
 from gpuconv.batch.keys import Keys
 from gpuconv.batch.processes import Processes, StageError
-from gpuconv.bundle import Bundle, load
+from gpuconv.bundle import load
 from gpuconv.bundle.disk import write_file
+from gpuconv.bundle.pages import most_downloaded, most_held
 from gpuconv.errors import Error
-from gpuconv.target import TARGETS
 
 Record = dict[str, Any]
 Announce = Callable[[str, str], None]  # a job's name, and the stage that it enters or the status that it ends with
@@ -126,8 +126,8 @@ class _Run:
         bundle = load(place or own)
         if place:
             bundle.save(own)
-        self.record["download_bytes"] = _download_bytes(bundle)
-        self.record["memory_bytes"] = sum(pool.bytes for pool in bundle.plan().pools)
+        self.record["download_bytes"] = most_downloaded(bundle, bundle.plan().target)
+        self.record["memory_bytes"] = most_held(bundle, bundle.plan().target)
         if "out" in job.settings:
             bundle.save(job.settings["out"])
 
@@ -171,12 +171,3 @@ class _Run:
         # One noisy timing must not excuse a clear slowdown, so being unsure ranks below failing.
         unmet = sum({"failed": 1, "unsure": 2}.get(verdict["status"], 0) for verdict in verdicts)
         return unmet, profile["latency_ms"]["median"]
-
-
-def _download_bytes(bundle: Bundle) -> int:
-    """A page loads no notes, no type declarations, no other target's script, and only one WASM module."""
-    plan, blobs = bundle.plan(), bundle.manifest.blobs
-    unused = {blobs[plan.notes].file, *(f"gpuconv-{target}.js" for target in TARGETS if target != plan.target)}
-    if plan.module and plan.module.relaxed != plan.module.plain:
-        unused.add(min(blobs[plan.module.relaxed], blobs[plan.module.plain], key=lambda blob: blob.bytes).file)
-    return sum(len(data) for name, data in bundle.files().items() if name not in unused and not name.endswith(".ts"))

@@ -7,13 +7,39 @@ import types
 from functools import cache
 from typing import Any, get_args, get_origin, get_type_hints
 
-from gpuconv.bundle.manifest import FORMAT, VERSION, Manifest
+from gpuconv.bundle.manifest import FORMAT, VERSION, Build, Manifest
 from gpuconv.errors import BundleError
 
 
 def encode(manifest: Manifest) -> bytes:
-    data = dataclasses.asdict(manifest)
+    data = _plain(manifest)
     return _canonical({**data, "sha256": hashlib.sha256(_canonical(data)).hexdigest()}) + b"\n"
+
+
+def encode_build(build: Build) -> bytes:
+    return _canonical(_plain(build))
+
+
+def decode_build(text: bytes | bytearray) -> Build:
+    try:
+        return _build(Build, json.loads(text))
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise BundleError("the file of a variant is damaged; convert the model again") from None
+
+
+def _plain(value: Any) -> Any:
+    if type(value) is list:
+        return [item if type(item) in (int, str) else _plain(item) for item in value]
+    if not dataclasses.is_dataclass(value):
+        return value
+    omitted = _optional(type(value))  # type: ignore[arg-type]
+    return {name: _plain(item) for name, item in vars(value).items() if name not in omitted or item != omitted[name]}
+
+
+@cache
+def _optional(kind: type) -> dict[str, Any]:
+    fields: Any = dataclasses.fields(kind)
+    return {field.name: field.default_factory() for field in fields if field.metadata.get("optional")}
 
 
 def decode(text: bytes, name: str) -> Manifest:
@@ -31,9 +57,15 @@ def decode(text: bytes, name: str) -> Manifest:
     try:
         if data.pop("sha256", None) != hashlib.sha256(_canonical(data)).hexdigest():
             raise damaged
-        return _build(Manifest, data)
+        return _migrated(_build(Manifest, data))
     except (TypeError, KeyError, RecursionError):
         raise damaged from None
+
+
+def _migrated(manifest: Manifest) -> Manifest:
+    """Version 1 gave a kernel's kind only as the start of its name."""
+    kernels = [dataclasses.replace(k, kind=k.kind or k.name.rpartition("_")[0]) for k in manifest.kernels]
+    return dataclasses.replace(manifest, kernels=kernels, version=VERSION) if manifest.version == 1 else manifest
 
 
 def _canonical(data: Any) -> bytes:

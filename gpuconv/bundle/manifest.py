@@ -1,14 +1,26 @@
 """The manifest's types. Their fields are the JSON's keys."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import math
+from bisect import bisect
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+from gpuconv.errors import UsageError, choices
+
 FORMAT = "gpuconv"
-VERSION = 1
+VERSION = 2
+ALIGNMENTS = {"webgpu": 256, "webgl": 16, "wasm": 64}  # of a view's offset
+MAIN = "main"  # the name of an entry that was given none
 
 # A whole number, the name of a symbol, or [operator, size, size, ...] with one of + * // % min max.
 Size: TypeAlias = Any
+
+
+def optional(default: Any) -> Any:
+    """A field that the JSON leaves out while it has its default. Version 1 has none of these."""
+    return field(default_factory=lambda: copy(default), metadata={"optional": True})
 
 
 def evaluate(size: Size, symbols: Mapping[str, int]) -> int:
@@ -75,6 +87,7 @@ class Kernel:
     offset: int
     bytes: int
     bindings: list[str]
+    kind: str = optional("")  # such as matmul or softmax
 
 
 @dataclass(frozen=True)
@@ -92,14 +105,19 @@ class Pool:
     blob: int | None = None
     widen: bool = False  # the blob holds float16, and the pool float32
     channels: int = 4  # of a texel
-    address: int | None = None  # in linear memory
+    address: int | None = None  # in linear memory, unless the runtime chooses it
+    name: str = optional("")  # of a piece of state, by which plans share it
+    half: bool = optional(False)  # the state is held in float16
 
 
 @dataclass(frozen=True)
 class View:
+    """Its place is that for the largest sizes. If a run needs only `used` bytes, a runtime may close up the pool."""
+
     pool: int
     offset: int
     bytes: int
+    used: Size = optional(None)
 
 
 @dataclass(frozen=True)
@@ -155,12 +173,26 @@ class Statement:
 
 @dataclass(frozen=True)
 class State:
-    """An input that keeps the model's `output` from the last run, which had this `shape`. It is stored at `room`."""
+    """An input that keeps the model's `output` from the last run, which had this `shape`. It is stored at `room`.
+
+    Entries share state by the input's name. One that only reads it has no `output`.
+    """
 
     input: str
     output: str
     shape: list[Size]
     room: list[int]
+    grows: int | None = optional(None)  # the axis that is stored outermost, since rows are added along it
+    unread: bool = optional(False)  # this entry only writes it
+
+    @property
+    def order(self) -> list[int]:
+        """Its axes as they are stored."""
+        return sorted(range(len(self.room)), key=lambda axis: axis != self.grows)
+
+    @property
+    def stored(self) -> list[int]:
+        return [self.room[axis] for axis in self.order]
 
 
 @dataclass(frozen=True)
@@ -186,6 +218,36 @@ class Module:
     plain: int
     pages: int
     max_threads: int
+    first_step: int = optional(0)  # the module holds the steps of all variants
+    table: int | None = optional(None)  # where it reads the address of each view
+    fixed_bytes: int = optional(0)  # where the pools without an address may begin
+
+
+@dataclass(frozen=True)
+class Bound:
+    size: Size
+    max: int
+
+
+def largest_sizes(symbols: Sequence[Symbol], bounds: Sequence[Bound]) -> dict[str, int]:
+    """Sizes at the far end of a class: each symbol in turn, from the last, is as large as the bounds allow."""
+    sizes = {symbol.name: symbol.min for symbol in symbols}
+    for symbol in reversed(symbols):
+        steps = range(symbol.min, symbol.max + 1, symbol.step)
+
+        def too_large(size: int, name: str = symbol.name) -> bool:
+            return any(evaluate(bound.size, {**sizes, name: size}) > bound.max for bound in bounds)
+
+        sizes[symbol.name] = steps[max(bisect(steps, False, key=too_large) - 1, 0)] if bounds else symbol.max
+    return sizes
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """A model of a GPU that plans were made for, and the class of devices that it stands for."""
+
+    name: str
+    like: str
 
 
 @dataclass(frozen=True)
@@ -204,10 +266,50 @@ class Plan:
     texture_width: int | None = None
     module: Module | None = None
     control: list[Statement] | None = None  # without it, every step runs once, in order
+    gpus: list[str] = optional([])  # that it was made for; with none, it is for all
+    sizes: list[Bound] = optional([])  # that a run must keep to
+
+
+@dataclass(frozen=True)
+class Build:
+    """A plan with the kernels that its steps count. A variant's file holds one."""
+
+    kernels: list[Kernel]
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What a runtime needs to choose a plan before it fetches the `blob` that holds it."""
+
+    entry: str
+    target: str
+    requires: Requirements
+    gpus: list[str]
+    sizes: list[Bound]
+    blob: int | None  # none for those in `Manifest.plans`
+
+    @property
+    def reach(self) -> float:
+        """What orders the classes of sizes. A bound on rows comes first among `sizes`."""
+        return self.sizes[0].max if self.sizes else math.inf
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A graph's interface."""
+
+    name: str
+    symbols: list[Symbol]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    state: list[State]
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """The interface is the first entry's, and `plans` has one for each target, for its largest sizes."""
+
     format: str
     version: int
     generator: str
@@ -219,3 +321,41 @@ class Manifest:
     plans: list[Plan]
     state: list[State] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)  # what conversion had to say, such as the bounds that it chose
+    entry: str = optional(MAIN)
+    entries: list[Entry] = optional([])  # the others
+    gpus: list[Gpu] = optional([])
+    variants: list[Variant] = optional([])  # the other plans, in the order of preference
+
+    @property
+    def all_entries(self) -> list[Entry]:
+        return [Entry(self.entry, self.symbols, self.inputs, self.outputs, self.state), *self.entries]
+
+    @property
+    def all_variants(self) -> list[Variant]:
+        own = (Variant(self.entry, plan.target, plan.requires, plan.gpus, plan.sizes, None) for plan in self.plans)
+        return [*self.variants, *own]
+
+
+def widest(variants: Sequence[Variant]) -> Variant:
+    """Of one entry's variants for one target: the one for the largest sizes that needs no feature."""
+    return min(variants, key=lambda v: (len(v.requires.features), v.blob is not None, -v.reach))
+
+
+def joined(builds: Sequence[Build]) -> tuple[list[Kernel], list[Plan]]:
+    """One list of the kernels that the plans use, and the plans as they count in that."""
+    kernels: list[Kernel] = []
+    plans = []
+    for build in builds:
+        used = {old: new for new, old in enumerate(dict.fromkeys(s.kernel for s in build.plan.steps), len(kernels))}
+        kernels += map(build.kernels.__getitem__, used)
+        plans.append(replace(build.plan, steps=[replace(step, kernel=used[step.kernel]) for step in build.plan.steps]))
+    return kernels, plans
+
+
+def find_gpu(manifest: Manifest, wanted: str) -> Gpu:
+    """By its name, or else by its class."""
+    for gpu in sorted(manifest.gpus, key=lambda gpu: gpu.name != wanted):
+        if wanted in (gpu.name, gpu.like):
+            return gpu
+    names = [gpu.name for gpu in manifest.gpus]
+    raise UsageError(f"the bundle has no plans for the GPU {wanted!r}; {choices(str(wanted), names)}")

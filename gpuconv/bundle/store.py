@@ -1,22 +1,24 @@
 """Reads and writes a bundle's folder."""
 
+import dataclasses
 import hashlib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from gpuconv.bundle import codec
 from gpuconv.bundle.disk import PARTIAL, Bytes, locked, replace, write_partial, write_whole
-from gpuconv.bundle.manifest import Blob, Kernel, Manifest, Plan
-from gpuconv.bundle.validate import InvalidError, check_files, check_manifest
-from gpuconv.errors import BundleError, choices
+from gpuconv.bundle.manifest import Blob, Build, Entry, Kernel, Manifest, Plan, Variant, find_gpu, joined, widest
+from gpuconv.bundle.validate import InvalidError, check_files, check_manifest, check_variant
+from gpuconv.errors import BundleError, UsageError, choices
 from gpuconv.footprint import head, not_ours
 
 MANIFEST = "manifest.json"
 _JS_RUNTIME = Path(__file__).parent.parent / "runtime" / "js"
+_RETIRED = {"gpuconv-files.js", "gpuconv-tensors.js"}  # scripts of earlier releases
 _BLOB_NAME = re.compile(r"[a-z]+-[0-9a-f]{16}\.[a-z]+")
 _JOURNAL = ".gpuconv-saving"  # lists the files that a save may leave unused, until it has tidied up
 _ATTRIBUTES = ".gitattributes"
@@ -33,6 +35,45 @@ class Bundle:
 
     def __init__(self, manifest: Manifest, blobs: Sequence[Bytes]) -> None:
         self.manifest, self.blobs = manifest, list(blobs)
+
+    def view(self, variant: Variant) -> "Bundle":
+        """The bundle as if it had only this plan, and only its entry."""
+        manifest = self.manifest
+        if variant.blob is None:
+            build = Build(manifest.kernels, self.plan(variant.target))
+        else:
+            build = codec.decode_build(self.blobs[variant.blob])
+        interface = vars(self.entry(variant.entry)).copy()
+        parts = {"entry": interface.pop("name"), "kernels": build.kernels, "plans": [build.plan], **interface}
+        return Bundle(dataclasses.replace(manifest, **parts, entries=[], variants=[]), self.blobs)
+
+    def narrowed(
+        self, entry: str | None = None, gpu: str | None = None, features: Collection[str] | None = None
+    ) -> "Bundle":
+        """With one entry's plans, and only those for this GPU and within these features."""
+        manifest, name = self.manifest, self.entry(entry).name
+        gpus = [find_gpu(manifest, gpu)] if gpu and manifest.gpus else manifest.gpus
+        variants = [
+            variant
+            for variant in manifest.all_variants
+            if variant.entry == name
+            and (not variant.gpus or any(each.name in variant.gpus for each in gpus))
+            and (features is None or set(features).issuperset(variant.requires.features))
+        ]
+        mains = [widest([each for each in variants if each.target == plan.target]) for plan in manifest.plans]
+        views = [self.view(variant).manifest for variant in mains]
+        kernels, plans = joined([Build(view.kernels, view.plans[0]) for view in views])
+        others = [variant for variant in variants if variant not in mains]
+        return Bundle(
+            dataclasses.replace(views[0], kernels=kernels, plans=plans, variants=others, gpus=gpus), self.blobs
+        )
+
+    def entry(self, name: str | None = None) -> Entry:
+        entries = self.manifest.all_entries
+        for entry in entries:
+            if name in (None, entry.name):
+                return entry
+        raise UsageError(f"the bundle has no entry {name!r}; {choices(str(name), [entry.name for entry in entries])}")
 
     def plan(self, target: str | None = None) -> Plan:
         for plan in self.manifest.plans:
@@ -80,6 +121,10 @@ class Bundle:
             raise BundleError(f"cannot write the bundle to {folder}: {reason}; choose another folder") from None
 
 
+def _script_names() -> list[str]:
+    return [*(path.name for path in _scripts()), *sorted(_RETIRED)]
+
+
 def _scripts() -> list[Path]:
     return sorted(_JS_RUNTIME.glob("gpuconv*"))
 
@@ -89,7 +134,7 @@ def saved_files(folder: Path) -> list[Path]:
     if (blobs := _blobs_of(folder)) is None:
         return []
     attributes = [_ATTRIBUTES] if head(folder / _ATTRIBUTES) == _ATTRIBUTES_TEXT else []
-    names = [*sorted(blobs), *(path.name for path in _scripts()), *attributes, MANIFEST]
+    names = [*sorted(blobs), *_script_names(), *attributes, MANIFEST]
     return [folder / name for name in names if os.path.isfile(folder / name)]
 
 
@@ -107,7 +152,7 @@ def claimed_files(folder: Path) -> list[Path]:
 
 def remove(folder: Path, *, is_ours: bool = False) -> None:
     """Remove a bundle's files, and its folder if that empties it. With `is_ours`, their names alone decide."""
-    names = {MANIFEST, *(path.name for path in _scripts())}
+    names = {MANIFEST, *_script_names()}
     named = [path for path in folder.iterdir() if is_ours and (path.name in names or _BLOB_NAME.fullmatch(path.name))]
     if paths := saved_files(folder) + named:
         for path in paths:
@@ -122,7 +167,9 @@ def _journal(folder: Path) -> set[str]:
 
 def _switch(folder: Path, files: Mapping[str, Bytes]) -> None:
     """Write everything before renaming anything, so that a full disk cannot mix two versions of the scripts."""
-    doubtful = (_blobs_of(folder) or set()) | {name for name in files if not os.path.lexists(folder / name)}
+    doubtful = {path.name for path in saved_files(folder)} | {
+        name for name in files if not os.path.lexists(folder / name)
+    }
     write_whole(folder / _JOURNAL, "\n".join(sorted(doubtful)).encode())
     for name, partial in {name: write_partial(folder / name, data) for name, data in files.items()}.items():
         replace(partial, folder / name)
@@ -130,7 +177,8 @@ def _switch(folder: Path, files: Mapping[str, Bytes]) -> None:
 
 def _tidy(folder: Path) -> None:
     """Remove what a save wrote or replaced and the bundle does not use, however that save ended."""
-    used, scripts = {path.name for path in saved_files(folder)}, {path.name for path in _scripts()}
+    used, scripts = {path.name for path in saved_files(folder)}, _script_names()
+    used -= _RETIRED if (head(folder / "gpuconv.js") == head(_JS_RUNTIME / "gpuconv.js")) else set()
     listed = _journal(folder)
 
     def is_ours(name: str) -> bool:
@@ -169,10 +217,19 @@ def load(folder: str | os.PathLike[str]) -> Bundle:
         try:
             check_manifest(manifest)
             blobs = list(pool.map(lambda blob: _read_blob(folder, blob), manifest.blobs))
-            check_files(manifest, blobs)
+            check_contents(bundle := Bundle(manifest, blobs))
         except InvalidError as error:
             raise BundleError(f"{folder / MANIFEST} is damaged: {error} is wrong; convert the model again") from None
-    return Bundle(manifest, blobs)
+    return bundle
+
+
+def check_contents(bundle: Bundle) -> None:
+    """All that can be told only with the files, which hold the variants."""
+    check_files(bundle.manifest, bundle.blobs)
+    for variant in bundle.manifest.variants:
+        view = bundle.view(variant)
+        check_variant(variant, view.manifest, bundle.manifest)
+        check_files(view.manifest, view.blobs)
 
 
 def _read_blob(folder: Path, blob: Blob) -> bytes:

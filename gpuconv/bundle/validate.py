@@ -9,9 +9,21 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from gpuconv.bundle.manifest import Manifest, Piece, Plan, Size, Statement, Step, Tensor, evaluate
+from gpuconv.bundle.manifest import (
+    Bound,
+    Manifest,
+    Piece,
+    Plan,
+    Size,
+    Statement,
+    Step,
+    Tensor,
+    Variant,
+    evaluate,
+    largest_sizes,
+)
 from gpuconv.caps import MAX_ELEMENTS, MAX_RANK
-from gpuconv.target import TARGETS, Limits
+from gpuconv.target import FEATURES, TARGETS, Limits
 
 T = TypeVar("T")
 
@@ -43,10 +55,29 @@ def check_manifest(manifest: Manifest) -> None:
     for kernel in manifest.kernels:
         _require(_within(kernel.offset, kernel.bytes, _at(manifest.blobs, kernel.blob).bytes), "a kernel's range")
         _require({"read", "write", "uniform"}.issuperset(kernel.bindings), "a kernel's bindings")
-    sizes = _Sizes(manifest)
-    _check_interface(manifest, sizes)
+    _check_interface(manifest, _Sizes(manifest))
     for plan in manifest.plans:
-        _PlanCheck(manifest, plan, sizes).run()
+        _PlanCheck(manifest, plan, _Sizes(manifest, plan.sizes)).run()
+    names = [entry.name for entry in manifest.all_entries]
+    _require(_distinct(names), "the list of entries")
+    for variant in manifest.variants:
+        _at(manifest.blobs, -1 if variant.blob is None else variant.blob)
+        _require(variant.entry in names and any(plan.target == variant.target for plan in manifest.plans), "a variant")
+
+
+def check_variant(variant: Variant, own: Manifest, whole: Manifest) -> None:
+    """`own` is the manifest as the variant sees it. What it shares with the main plan must agree."""
+    check_manifest(own)
+    [plan], [main] = own.plans, [plan for plan in whole.plans if plan.target == variant.target]
+    listed = variant.target, variant.requires, variant.gpus, variant.sizes
+    _require(listed == (plan.target, plan.requires, plan.gpus, plan.sizes), "a variant")
+
+    def common(each: Plan) -> object:
+        module = each.module and dataclasses.replace(each.module, first_step=0, table=0)
+        return each.texture_width, module
+
+    state = {pool.name: pool for pool in main.pools if pool.name}
+    _require(common(plan) == common(main) and all(state.get(p.name, p) == p for p in plan.pools), "what variants share")
 
 
 def check_files(manifest: Manifest, blobs: Sequence[bytes | bytearray]) -> None:
@@ -83,8 +114,10 @@ def _check_notes(notes: dict[str, Any], plan: Plan) -> None:
 class _Sizes:
     """Tries sizes at both ends of the symbols' ranges. A bound over the whole range would refuse sound plans."""
 
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, manifest: Manifest, bounds: Sequence[Bound] = ()) -> None:
         self.ends = [{s.name: s.min for s in manifest.symbols}, {s.name: s.max for s in manifest.symbols}]
+        self.check(bound.size for bound in bounds)
+        self.ends[1] = largest_sizes(manifest.symbols, bounds)
 
     def check(self, sizes: Iterable[Size], depth: int = 0) -> None:
         for size in sizes:
@@ -120,6 +153,7 @@ def _check_interface(manifest: Manifest, sizes: _Sizes) -> None:
         for shape in inputs[state.input].shape, state.shape:
             largest = sizes.values(shape)[1]
             _require(len(largest) == len(state.room) and all(map(operator.le, largest, state.room)), "a state's room")
+        _require(state.grows is None or 0 <= state.grows < len(state.room), "a state's axis")
 
 
 @dataclasses.dataclass
@@ -137,7 +171,8 @@ class _PlanCheck:
         _at(self.manifest.blobs, plan.notes)
         self.sizes.check(guard.zero for guard in plan.guards)
         self._memory()
-        rooms = {state.input: state.room for state in self.manifest.state}
+        _require(set(plan.requires.features) <= set(FEATURES), "a plan's features")
+        rooms = {state.input: state.stored for state in self.manifest.state}
         _require((len(io.inputs), len(io.outputs)) == (len(self.manifest.inputs), len(self.manifest.outputs)), "io")
         for tensor, pieces in zip(self.manifest.inputs, io.inputs):
             stored = dataclasses.replace(tensor, shape=rooms.get(tensor.name, tensor.shape))
@@ -180,27 +215,36 @@ class _PlanCheck:
                 side = self._need("max_texture_size")
                 fits = pool.role != "control" and width <= side and pool.bytes <= 4 * pool.channels * width * side
             else:
-                fits = bool(
-                    module and pool.address is not None and _within(pool.address, pool.bytes, module.pages * _PAGE)
-                )
+                movable = module and module.table is not None and pool.role not in ("weights", "control")
+                start = pool.address if pool.address is not None else 0 if movable else -1
+                fits = bool(module and _within(start, pool.bytes, module.pages * _PAGE))
             _require(fits, "the size of a pool")
         if plan.target == "wasm":  # the module's counters come first, and it would wait for ever on overwritten ones
             end = 0
-            for pool in sorted(plan.pools, key=lambda pool: pool.address or 0):
+            for pool in sorted((p for p in plan.pools if p.address is not None), key=lambda pool: pool.address or 0):
                 start = pool.address or 0
                 _require(start >= end and start % 16 == 0 and (pool.role == "control") == (start == 0), "an address")
                 end = start + pool.bytes
+            if module and module.table is not None:
+                own = next((pool.bytes for pool in plan.pools if pool.role == "control"), 0)
+                _require(module.table % 4 == 0 and _within(module.table, 4 * len(plan.views), own), "the table")
+                _require(end <= module.fixed_bytes <= module.pages * _PAGE and module.first_step >= 0, "the module")
         for view in plan.views:
             _require(
                 view.bytes and _within(view.offset, view.bytes, _at(plan.pools, view.pool).bytes), "a view's range"
             )
             _require(view.offset % _ALIGNMENTS[plan.target] == 0 and view.bytes % 4 == 0, "a view's alignment")
+            if view.used is not None:
+                fixed = plan.pools[view.pool].role in ("weights", "sizes", "control")
+                _require(not fixed and max(self.sizes.values([view.used]))[0] <= view.bytes, "what a view uses")
 
     def _role(self, view: int) -> str:
         return self.plan.pools[_at(self.plan.views, view).pool].role
 
     def _holds(self, view: int, words: int, *roles: str) -> None:
-        _require(self._role(view) in roles and 4 * words <= self.plan.views[view].bytes, "a view that the host uses")
+        _require(self._role(view) in roles, "a view that the host uses")
+        place = self.plan.views[view]
+        _require(4 * words >> self.plan.pools[place.pool].half <= place.bytes, "a view that the host uses")
 
     def _pieces(self, tensor: Tensor, pieces: Sequence[Piece], role: str) -> None:
         wholes, counts = self.sizes.values(tensor.shape), [0, 0]

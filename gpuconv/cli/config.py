@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 COMMANDS = (convert, profile, verify)
 _WITHOUT_KEYS = {
     "convert": ["--config"],
-    "profile": ["--config", "--entry", "--threads", "--param"],
+    "profile": ["--config", "--threads", "--param"],
     "verify": ["--config", "--bundle", "--repro", "--json"],
 }
 _CONFIG = "gpuconv.config"  # in the contexts' shared `meta`

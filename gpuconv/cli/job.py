@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from gpuconv.bundle import Bundle
-    from gpuconv.compiler import Compilation
+    from gpuconv.compiler import Model, Scheduled
     from gpuconv.options import Destination
 
 _MODEL_KEYS = (
@@ -31,6 +31,7 @@ _MODEL_KEYS = (
     "fix",
     "bounds",
     "state",
+    "entries",
     "plugins",
     "image_inputs",
     "image_mean",
@@ -39,6 +40,7 @@ _MODEL_KEYS = (
 )
 _FLAGS = {
     "bounds": "bound",
+    "entries": "add-entry",
     "plugins": "plugin",
     "shapes": "shape",
     "dims": "dim",
@@ -58,8 +60,8 @@ class Job:
         self.footprint = Footprint()
         self.source: Path | None = None
         self.interface = Interface()
-        self.compilation: Compilation | None = None
-        self.laid_out = False
+        self.model: Model | None = None
+        self.scheduled: Scheduled | None = None
         self.bundle: Bundle | None = None
 
     @property
@@ -78,6 +80,15 @@ class Job:
             click.echo(f"using the cpu adapter (WASM), since there is no GPU: {reason}", err=True)
         return [adapter.target for adapter in chosen]
 
+    def _implied_gpus(self) -> list[str]:
+        """A bundle that is not kept needs plans only for the adapters that will run it. A browser does not say."""
+        from gpuconv.runtime.adapters import find_adapter
+        from gpuconv.runtime.variants import class_of
+
+        wanted: list[str | None] = [*self.adapters] or [None]
+        chosen = [find_adapter(adapter) for adapter in wanted] if self.only_runs else []
+        return [] if any(adapter.kind == "chromium" for adapter in chosen) else list(map(class_of, chosen))
+
     def destinations(self, options: Mapping[str, Any]) -> list[Destination]:
         from gpuconv.api import choose_destinations
 
@@ -87,24 +98,24 @@ class Job:
             overrides=options.get("limit", {}),
             keep_fp32=[name for item in options.get("keep_fp32", ()) for name in _names(item)],
             adapter=self.adapter,
+            gpu=options.get("gpu") or self._implied_gpus(),
             **words,
         )
 
     def read(
         self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
-    ) -> Compilation:
+    ) -> Model:
         if self.source:
             refuse(
                 {"MODEL": source, **{key: options.get(key) for key in _MODEL_KEYS}},
                 "comes too late; give it to the first command",
             )
-            if not self.compilation:
+            if not self.model:
                 raise UsageError(f"{self.source} is already a bundle; give the model itself")
-            return self.compilation
+            return self.model
         if not source:
             raise UsageError("no model was given; put its path after the first command")
-        from gpuconv import plugins
-        from gpuconv.compiler import Compilation
+        from gpuconv import compiler, plugins
         from gpuconv.profile.pictures import input_shapes
 
         for path in options.get("plugins") or ():
@@ -122,54 +133,79 @@ class Job:
             images,
             options.get("bounds"),
             options.get("state"),
+            {name: Path(path) for name, path in (options.get("entries") or {}).items()},
         )
         samples = input_shapes(source, self.interface, inputs or {})
-        self.source, self.compilation = source, Compilation(options["dump"])
-        with progress_bar() as self.compilation.progress:
-            self.compilation.read(source, dataclasses.replace(self.interface, samples=samples))
-        for notice in self.compilation.graph.notices:
+        with progress_bar() as progress:
+            model = compiler.read(
+                source, dataclasses.replace(self.interface, samples=samples), options["dump"], progress
+            )
+        self.source, self.model = source, model
+        for notice in model.notices:
             click.echo(f"note: {notice}", err=True)
-        return self.compilation
+        return model
 
     def lay_out(
         self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
-    ) -> Compilation:
-        if self.laid_out:
+    ) -> Scheduled:
+        from gpuconv import compiler
+
+        if self.scheduled:
             refuse(
                 {key: options[key] for key in options if key not in _MODEL_KEYS},
                 "comes too late; give it to an earlier command",
             )
-            return self.read(source, options)
+            self.read(source, options)
+            return self.scheduled
         destinations = self.destinations(options)
-        compilation = self.read(source, options, inputs)
-        with progress_bar() as compilation.progress:
-            compilation.lay_out(destinations)
-        self.laid_out = True
-        return compilation
+        model = self.read(source, options, inputs)
+        with progress_bar() as progress:
+            self.scheduled = compiler.schedule(model, destinations, progress)
+        for notice in self.scheduled.notices:
+            click.echo(f"note: {notice}", err=True)
+        return self.scheduled
 
     def emit(
         self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
     ) -> Bundle:
-        compilation = self.lay_out(source, options, inputs)
+        from gpuconv import compiler
+
+        scheduled = self.lay_out(source, options, inputs)
         if not self.bundle:
-            with progress_bar() as compilation.progress:
-                self.bundle = compilation.emit()
+            with progress_bar() as progress:
+                self.bundle = compiler.emit(scheduled, progress)
         return self.bundle
 
     def open(
         self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
     ) -> Bundle:
-        """The bundle at `source`, or the one that the model there converts to."""
+        """The bundle at `source`, or the one that the model there converts to, with only the plans that were picked."""
         from gpuconv.bundle.store import is_bundle, load
 
+        picks, rest = self.picks(
+            options, converts=not self.scheduled and not self.bundle and not (source and is_bundle(source))
+        )
         if source and not self.source and is_bundle(source):
             self.source, self.bundle = source, load(source)
-        elif self.compilation or not self.bundle:
-            return self.emit(source, options, inputs)
+        elif self.model or not self.bundle:
+            return self.emit(source, rest, inputs).narrowed(**picks)
         else:
             refuse({"MODEL": source}, "comes too late; give it to the first command")
-        refuse(options, f"applies to a model, and {self.source} is a bundle; drop it, or give the model")
-        return self.bundle
+        refuse(rest, f"applies to a model, and {self.source} is a bundle; drop it, or give the model")
+        return self.bundle.narrowed(**picks)
+
+    @staticmethod
+    def picks(options: Mapping[str, Any], *, converts: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The options that pick among plans, and the others. --gpu says what to convert for, or else it picks."""
+        from gpuconv.gpus import find_gpu
+        from gpuconv.runtime.variants import parse_features
+
+        rest = dict(options)
+        picks = {"entry": rest.pop("entry", None), "features": parse_features(rest.pop("features", None))}
+        if not converts and (gpus := rest.pop("gpu", ())):
+            refuse({"gpu": gpus[1:]}, "picks one GPU's plans here, so give it once")
+            picks["gpu"] = find_gpu(gpus[0]).name if os.path.isfile(gpus[0]) else gpus[0]
+        return picks, rest
 
     def open_at_sizes(
         self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray]
@@ -182,14 +218,13 @@ class Job:
         sizes = Interface.parse(options["shapes"], options["dims"])
         return self.open(source, {**options, "shapes": {}, "dims": {}}, inputs), sizes
 
-    def still_inputs(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def still_inputs(self, bundle: Bundle, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Without the inputs that --fix or --output took out of the model, and with pictures fitted to it."""
         from gpuconv.profile.pictures import fit_pictures
 
-        assert self.bundle
-        inputs = fit_pictures(self.bundle.manifest, inputs)
-        kept = {tensor.name for tensor in self.bundle.manifest.inputs}
-        cut = self.compilation and self.interface.outputs
+        inputs = fit_pictures(bundle.manifest, inputs)
+        kept = {tensor.name for tensor in bundle.manifest.inputs}
+        cut = self.model and self.interface.outputs
         return {
             name: array for name, array in inputs.items() if name in kept or not (cut or name in self.interface.fix)
         }

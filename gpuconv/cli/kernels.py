@@ -19,15 +19,15 @@ if TYPE_CHECKING:
 
 def kernel_settings(source: Path | None, options: dict[str, Any]) -> dict[str, Any] | None:
     """Takes the options for kernels out of the rest. None, unless the source is a kernel."""
-    own = {key: options.pop(key) for key in ("entry", "threads", "param")}
+    own = {key: options.pop(key) for key in ("threads", "param")}
     if source is None or source.suffix.lower() != ".wgsl":
         refuse(own, "applies to a .wgsl file")
         return None
     refuse(
-        {key: value for key, value in options.items() if key != "shapes"},
+        {key: value for key, value in options.items() if key not in ("shapes", "entry")},
         f"applies to a model, and {source} is a kernel",
     )
-    return {**own, "shapes": options["shapes"], "path": source}
+    return {**own, "entry": options["entry"], "shapes": options["shapes"], "path": source}
 
 
 @contextmanager

@@ -44,6 +44,13 @@ model_options = _together(
     _pairs("--fix", "fix", "NAME=VALUE", "Turn an input into a constant: a number, a list or a .npy file."),
     _pairs("--bound", "bounds", "NAME=N", "The most that a size may be which the data decides in this node."),
     _pairs("--state", "state", "INPUT=OUTPUT", "Feed an input from the last run's output, on the device; * matches."),
+    _pairs(
+        "--add-entry",
+        "entries",
+        "NAME=FILE",
+        "Another model for the bundle, sharing weights and state.",
+        split_last=False,
+    ),
     click.option(
         "--image-input",
         "image_inputs",
@@ -62,6 +69,12 @@ target_options = _together(
     ),
     click.option("--limits", metavar="web|mobile|adapter|FILE.yaml", help="The device limits to fit.  [default: web]"),
     _pairs("--limit", "limit", "KEY=VALUE", "Override one limit, as in max_binding_bytes=64MiB."),
+    click.option(
+        "--gpu",
+        multiple=True,
+        metavar="mobile|integrated|discrete|FILE.yaml",
+        help="A GPU to make plans for; for a bundle, whose plans to use.  [default: all three, or the adapter's]",
+    ),
     click.option("--favor", metavar="speed|memory", help="What the memory plan puts first.  [default: speed]"),
     click.option("--precision", metavar="fp32|fp16", help="How floats are stored.  [default: fp32]"),
     click.option("--weights", metavar="int8|int4", help="Quantise the large weights of a float model."),
@@ -78,9 +91,14 @@ input_options = _together(
     click.option("--inputs", "archive", type=PATH, metavar="FILE.npz", help="Inputs by name."),
     _pairs("--input", "files", "NAME=FILE", "One input: a .npy file or a picture.", split_last=False),
 )
+variant_options = _together(
+    click.option("--entry", metavar="NAME", help="Which of a bundle's entries, or of a .wgsl file's entry points."),
+    click.option("--features", metavar="NAME,...", help="The only optional features to use, or none.  [default: all]"),
+)
 kernel_options = _together(
-    click.option("--entry", metavar="NAME", help="For a .wgsl file: the entry point, if it has several."),
-    click.option("--threads", metavar="X,Y,Z", help="Its invocations.  [default: one for each element written]"),
+    click.option(
+        "--threads", metavar="X,Y,Z", help="For a .wgsl file: its invocations.  [default: one for each element written]"
+    ),
     _pairs("--param", "param", "NAME=VALUE", "A uniform of it, a member of one, or an override: a number or a list."),
 )
 adapter_option = click.option(

@@ -18,6 +18,7 @@ from gpuconv.cli.options import (
     kernel_options,
     pixels_option,
     source_argument,
+    variant_options,
 )
 from gpuconv.cli.output import deliver, progress_bar, write_file
 from gpuconv.errors import DeviceError, UsageError, choices
@@ -46,6 +47,7 @@ _ANY: Sequence[str | None] = (None,)
 )
 @click.option("--roofline/--no-roofline", default=True, help="Measure the adapter's ceilings.  [default: on]")
 @click.option("--all", "every_kernel", is_flag=True, help="List every kernel, in order, with all its source nodes.")
+@variant_options
 @kernel_options
 @convert_options
 @click.pass_obj
@@ -89,11 +91,11 @@ def profile(
     for target in set(targets).difference(TARGETS):
         raise UsageError(f"target cannot be {target!r}; {choices(target, TARGETS)}")
     places = choose_places(targets, adapters or job.adapters[:1])  # fails before converting
-    if job.laid_out or job.bundle or (source and is_bundle(source)):
+    if job.scheduled or job.bundle or (source and is_bundle(source)):
         options["targets"] = ()  # they pick among the plans that exist
     inputs = read_inputs(archive, files, pixels)
     bundle, sizes = job.open_at_sizes(source, options, inputs)
-    inputs = job.still_inputs(inputs)
+    inputs = job.still_inputs(bundle, inputs)
     with progress_bar() as progress:
         reports = [
             measure.profile(

@@ -18,6 +18,7 @@ from gpuconv.cli.options import (
     kernel_options,
     pixels_option,
     source_argument,
+    variant_options,
 )
 from gpuconv.cli.output import progress_bar, write_file
 from gpuconv.errors import InputError
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--out", "result", type=PATH, metavar="OUT.npz", help="Save the outputs.")
 @click.option("--sequence", is_flag=True, help="Run once for each entry along the inputs' first axis, keeping --state.")
 @adapter_option
+@variant_options
 @kernel_options
 @convert_options
 @click.pass_obj
@@ -64,8 +66,8 @@ def run(
     else:
         feeds = _entries(inputs) if sequence else [inputs]
         bundle = job.open(source, options, feeds[0])
-        feeds = list(map(job.still_inputs, feeds))
-        State(bundle.manifest).check(feeds[0])  # before the kernels take their time to compile
+        feeds = [job.still_inputs(bundle, feed) for feed in feeds]
+        State().check(bundle.entry(), feeds[0])  # before the kernels take their time to compile
         with progress_bar() as progress, Session(bundle, adapter=adapter or job.adapter, progress=progress) as session:
             progress("running", 0, None)
             outputs = _stacked(list(session.map(feeds))) if sequence else session.run(feeds[0])

@@ -25,7 +25,7 @@ def serve(job: Job, source: Path | None, host: str, port: int, **options: Any) -
     from gpuconv.bundle.store import is_bundle
     from gpuconv.runtime.browser.server import Server, site
 
-    if not job.laid_out and not job.bundle and not (source and is_bundle(source)):
+    if not job.scheduled and not job.bundle and not (source and is_bundle(source)):
         options["targets"] = options["targets"] or TARGETS
     with Server(site(job.open(source, options)), host, port) as server, suppress(KeyboardInterrupt):
         click.echo(f"serving {job.source} at {server.url} (Ctrl-C stops)")

@@ -25,7 +25,7 @@ def import_(job: Job, model: Path, **options: Any) -> None:
 @click.pass_obj
 def layout(job: Job, **options: Any) -> None:
     """Lay out, fuse and tile for a device (second stage)."""
-    for destination, schedule in job.lay_out(None, options).schedules:
+    for destination, [(_, schedule), *_] in job.lay_out(None, options).targets:
         click.echo(f"laid out {len(schedule.kernels)} kernels for {destination.target}", err=job.json_on_stdout)
 
 

@@ -30,21 +30,23 @@ def tune(job: Job, model: Path, path: Path, budget: float, adapter: str | None, 
     """
     from gpuconv.profile import tuning
     from gpuconv.runtime.adapters import find_adapter
-    from gpuconv.schedule.tuning import Tuning, read_tuning
+    from gpuconv.runtime.variants import class_of
+    from gpuconv.schedule.tiling.tuning import Tuning, read_tuning
 
     if set(options["targets"]) - {"webgpu"}:
         raise UsageError("only webgpu has tiles to tune; drop --target")
     device = find_adapter(adapter, "webgpu")
-    measured = read_tuning(path) if path.exists() else Tuning(device.name)
+    measured = read_tuning(path) if path.exists() else Tuning(device.name, gpu=class_of(device))
     if measured.adapter != device.name:
         raise UsageError(
             f"{path} was measured on {measured.adapter}, and this is {device.name}; give another file with -o"
         )
-    [destination] = job.destinations({**options, "targets": ["webgpu"]})
-    graph = job.read(model, options).graph
+    [destination] = job.destinations({**options, "targets": ["webgpu"], "gpu": options["gpu"] or [class_of(device)]})
+    measured.gpu = measured.gpu and destination.gpus[0].like
+    graphs = [entry.graph for entry in job.read(model, options).entries]
     with progress_bar() as progress:
         before, after = tuning.tune(
-            graph, destination, device, measured, budget, lambda: write_file(path, measured.encode()), progress
+            graphs, destination, device, measured, budget, lambda: write_file(path, measured.encode()), progress
         )
     write_file(path, measured.encode())
     trials = [us for entries in measured.trials.values() for us in entries.values()]

@@ -1,16 +1,25 @@
 """`gpuconv verify`."""
 
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import click
 
 from gpuconv.cli.job import Job, default_folder
-from gpuconv.cli.options import PATH, adapter_option, convert_options, input_options, json_option, pixels_option
+from gpuconv.cli.options import (
+    PATH,
+    adapter_option,
+    convert_options,
+    input_options,
+    json_option,
+    pixels_option,
+    variant_options,
+)
 from gpuconv.cli.output import deliver, progress_bar
 from gpuconv.errors import InputError, UsageError, as_typed
 
-_PART_KEEPS = ("limits", "limit", "favor", "precision", "weights", "adapter", "tolerance")
+_PART_KEEPS = ("limits", "limit", "favor", "gpu", "features", "precision", "weights", "adapter", "tolerance")
 _PART_DROPS = (
     "targets",
     "outputs",
@@ -44,6 +53,7 @@ _PART_DROPS = (
 )
 @click.option("--bundle", "bundle_path", type=PATH, metavar="DIR", help="Check this bundle, made with these options.")
 @click.option("--repro", type=PATH, metavar="DIR", help="Where a mismatch leaves its files.  [default: MODEL.repro]")
+@variant_options
 @convert_options
 @click.pass_obj
 def verify(
@@ -71,7 +81,7 @@ def verify(
     from gpuconv.profile.samples import read_inputs
     from gpuconv.profile.verify.evidence import leave
     from gpuconv.profile.verify.terminal import show_verifications
-    from gpuconv.runtime.adapters import choose_adapter
+    from gpuconv.runtime.adapters import choose_adapter, missing
 
     if source and is_bundle(source):
         raise UsageError(
@@ -81,24 +91,33 @@ def verify(
     saved = _read_saved(expected) if expected else None
     if bundle_path:
         job.bundle = load(bundle_path)
-    if job.bundle and bundle_path and not job.laid_out:  # only a mismatch needs the model converted again
-        bundle = job.bundle
-        targets = options["targets"] or [plan.target for plan in bundle.manifest.plans]
-        destinations = job.destinations({**options, "targets": targets})
+    picks, options = job.picks(options, converts=not job.scheduled and not bundle_path)
+    if job.bundle and bundle_path and not job.scheduled:  # only a mismatch needs the model converted again
+        whole = job.bundle
+        targets = options["targets"] or [plan.target for plan in whole.manifest.plans]
+        like = [gpu.like for gpu in whole.manifest.gpus]
+        destinations = job.destinations({**options, "targets": targets, "gpu": like})
         job.read(source, options, inputs)
     else:
-        bundle = job.emit(source, options, inputs)
-        assert job.compilation
-        destinations = [destination for destination, _ in job.compilation.schedules]
-    assert job.source and job.compilation
-    interfaces = [(each.inputs, each.outputs) for each in (bundle.manifest, job.compilation)]
+        if not job.scheduled and not job.adapters and not options["targets"] and options["precision"] == "fp16":
+            options["targets"] = ("webgpu",) * ("webgpu" not in missing())  # only it has float16 activations
+        whole = job.emit(source, options, inputs)
+        assert job.scheduled
+        destinations = [destination for destination, _ in job.scheduled.targets]
+    assert job.source and job.model
+    interfaces = [
+        [(entry.name, entry.inputs, entry.outputs) for entry in entries]
+        for entries in (whole.manifest.all_entries, [entry.interface for entry in job.model.entries])
+    ]
     if bundle_path and interfaces[0] != interfaces[1]:
         raise UsageError(f"{bundle_path} has other inputs or outputs than the model; give the options that made it")
     if adapter := adapter or job.adapter:
         runnable = choose_adapter(adapter, {destination.target: {} for destination in destinations}).target
         destinations = [destination for destination in destinations if destination.target == runnable]
+    entries = [picks["entry"]] if picks["entry"] or inputs else [entry.name for entry in whole.manifest.all_entries]
     reports = []
-    for destination in destinations:
+    for entry, destination in product(entries, destinations):
+        bundle = whole.narrowed(**{**picks, "entry": entry})
         with progress_bar() as progress:
             report, evidence = verification.verify(
                 bundle,
@@ -106,7 +125,7 @@ def verify(
                 job.interface,
                 destination,
                 adapter=adapter,
-                inputs=job.still_inputs(inputs),
+                inputs=job.still_inputs(bundle, inputs),
                 expected=saved,
                 reference=reference or "auto",
                 tolerance=tolerance,

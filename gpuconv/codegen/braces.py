@@ -17,7 +17,7 @@ QUICK = {"fmin": "min", "fmax": "max", "fexp": "exp", "flog": "log"}
 class BraceEmitter(Emitter):
     replacements = maths.FOR_SHADERS
 
-    def __init__(self, symbols: Sequence[Symbol]) -> None:
+    def __init__(self, symbols: Sequence[str]) -> None:
         super().__init__()
         self.symbols = list(symbols)
         self.uses_sizes = False
@@ -66,7 +66,7 @@ class BraceEmitter(Emitter):
 
     def symbol(self, symbol: Symbol) -> str:
         self.uses_sizes = True
-        number = self.symbols.index(symbol)
+        number = self.symbols.index(symbol.name)
         text = f"sizes[{number // 4}].{'xyzw'[number % 4]}"
         return self.name_index(text if symbol.step == 1 else f"{text} / {symbol.step}u", 0)
 

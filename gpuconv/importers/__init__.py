@@ -7,11 +7,35 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from gpuconv.errors import ModelError
+from gpuconv.bundle.manifest import MAIN
+from gpuconv.errors import ModelError, UsageError, choices
 from gpuconv.importers.image import with_image_inputs
 from gpuconv.importers.lookalikes import lookalike
 from gpuconv.ir.graph import Graph
 from gpuconv.options import Interface
+
+
+def import_entries(model: Any, interface: Interface) -> dict[str, Graph]:
+    """The model, and then `interface.entries`. Each option applies to those that have what it names."""
+    if not interface.entries:
+        return {MAIN: import_model(model, interface)}
+    if MAIN in interface.entries:
+        raise UsageError(f"the model itself is the entry {MAIN!r}; give the other one another name")
+    shared = dataclasses.replace(interface, seen=(seen := set[str]()))
+    graphs = {MAIN: import_model(model, shared)}
+    graphs |= {
+        name: import_model(other, dataclasses.replace(shared, outputs=())) for name, other in interface.entries.items()
+    }
+    named = {
+        "shape": shared.shapes,
+        "dim": shared.dims,
+        "fix": shared.fix,
+        "bound": shared.bounds,
+        "image-input": shared.images,
+    }
+    for flag, name in ((flag, name) for flag, names in named.items() for name in names if name not in seen):
+        raise UsageError(f"--{flag} names {name!r}, which no entry has; {choices(name, sorted(seen))}")
+    return graphs
 
 
 def import_model(model: Any, interface: Interface) -> Graph:
@@ -27,7 +51,9 @@ def import_model(model: Any, interface: Interface) -> Graph:
     graph = read(model, dataclasses.replace(interface, samples=samples))
     if not graph.outputs:
         raise ModelError("the model has no outputs; export it again")
-    return with_image_inputs(graph, interface.images) if interface.images else graph
+    names = [node.name for node in graph.inputs]
+    images = {name: how for name, how in interface.images.items() if interface.lacks(name, names) or name in names}
+    return with_image_inputs(graph, images) if images else graph
 
 
 def detect_format(path: Path) -> str:

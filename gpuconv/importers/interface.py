@@ -38,7 +38,7 @@ def bind_inputs(
         check_shape(f"input {item.name!r}", [1 if isinstance(dim, str | None) else dim for dim in item.shape or ()])
     for flag, given in ("--shape", interface.shapes), ("--fix", interface.fix), ("the data", interface.samples):
         for name in given:
-            if name not in names:
+            if interface.lacks(name, names):
                 raise InputError(f"{flag} names {name!r}, which is not an input of the model; {choices(name, names)}")
     values = {
         item.name: _constant(builder, _fixed(item, interface.fix[item.name]))
@@ -75,12 +75,12 @@ def _settle(declared: Sequence[Declared], interface: Interface, constants: dict[
         dim for shape in (*shapes.values(), *interface.shapes.values()) for dim in shape or () if isinstance(dim, str)
     }
     for name in interface.dims:
-        if name not in known_names:
+        if interface.lacks(name, known_names):
             hint = choices(name, sorted(known_names)) if known_names else "name an axis first, as in --shape x=1,3,H,W"
             raise UsageError(f"--dim names {name!r}, which is not a dimension of any input; {hint}")
     for given, binding in (interface.shapes, True), ({**interface.samples, **constants}, False):
         implied: dict[int | str | None, int | str] = {}
-        for name, shape in given.items():
+        for name, shape in ((name, shape) for name, shape in given.items() if name in shapes):
             shapes[name] = _overlay(name, shapes[name], shape, interface, implied, binding)
         for name, current in shapes.items():
             if name not in given and current is not None:

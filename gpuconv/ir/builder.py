@@ -37,7 +37,7 @@ class Builder(Recorder):
     def finish(self, outputs: Mapping[str, Value]) -> Graph:
         symbols = (symbol for node in self._inputs for dim in node.shape for symbol in ix.symbols(dim))
         for name in self.interface.bounds:
-            if name not in self._bounded:
+            if self.interface.lacks(name, self._bounded):
                 raise UsageError(
                     f"--bound names {name!r}, which has no size that the data decides; {choices(name, self._bounded)}"
                 )
@@ -144,7 +144,7 @@ class Value(Arithmetic):
     def array(self, what: str) -> np.ndarray:
         """The data, which must be known at conversion."""
         if not self.is_constant:
-            raise UnsupportedError(f"{what} must be known at conversion{self.how_to_fix()}")
+            raise self.not_known(f"{what} must be known at conversion")
         if not self.is_cheap:
             raise UnsupportedError(
                 f"{what} must be known at conversion, but takes more than {MAX_KNOWN_ELEMENTS:,} elements to compute"
@@ -161,7 +161,7 @@ class Value(Arithmetic):
             found = list(map(as_index, self.elements(what)))
             if None not in found:
                 return [index for index in found if index is not None]
-        raise UnsupportedError(f"{what} must follow from constants and input shapes{self.how_to_fix()}")
+        raise self.not_known(f"{what} must follow from constants and input shapes")
 
     def elements(self, what: str) -> list[Expr]:
         """Each element of a short tensor, folded as far as conversion can. `as_index` tells which are not data."""
@@ -175,14 +175,19 @@ class Value(Arithmetic):
         elements = self.elements(what)
         inputs = [node for node in ancestors(load.node for x in elements for load in x.loads) if type(node) is Input]
         if inputs and not self.builder.interface.sizes_from_inputs and all(len(node.shape) < 2 for node in inputs):
-            raise UnsupportedError(f"{what} must follow from constants and input shapes{self.how_to_fix()}")
+            raise self.not_known(f"{what} must follow from constants and input shapes")
         return elements
 
-    def how_to_fix(self) -> str:
+    def not_known(self, problem: str) -> UnsupportedError:
+        """The error for a value that conversion needs and cannot have, with how to give it."""
         names = [node.name for node in ancestors([self.node]) if type(node) is Input]
-        if names:
-            return f", but it depends on the data in {names[0]!r}; if that never changes, give --fix {names[0]}=VALUE"
-        return "; give the symbolic dimensions fixed sizes with --shape or --dim"
+        if not names:
+            return UnsupportedError(f"{problem}; give the symbolic dimensions fixed sizes with --shape or --dim")
+        error = UnsupportedError(
+            f"{problem}, but it depends on the data in {names[0]!r}; if that never changes, give --fix {names[0]}=VALUE"
+        )
+        error.input_to_fix = names[0]
+        return error
 
     def __repr__(self) -> str:
         return repr(self.node)

@@ -1,5 +1,6 @@
 """Element types. A graph's logical types are numpy's; devices compute in four of them."""
 
+from enum import Enum
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -16,6 +17,16 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOAT16 = np.dtype(np.float16)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
+
+
+class Encoding(Enum):
+    """How a device's memory holds a tensor's elements. Kernels compute in 32 bits whichever it is."""
+
+    WORD = "word", 32
+    FLOAT16 = "float16", 16
+
+    def __init__(self, label: str, bits: int) -> None:
+        self.label, self.bits = label, bits
 
 
 def is_float(dtype: DType) -> bool:

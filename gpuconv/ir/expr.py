@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +23,8 @@ from gpuconv.ir.semantics import FLOATS_ONLY, PREDICATES, compute
 if TYPE_CHECKING:
     from gpuconv.ir.nodes import Node
 
+_EMPTY: frozenset[Any] = frozenset()
+
 
 class Expr(Arithmetic, Interned):
     args: tuple[Expr, ...]
@@ -31,16 +33,40 @@ class Expr(Arithmetic, Interned):
     symbols: frozenset[ix.Symbol]
     loads: tuple[Load, ...]  # distinct, in the order of evaluation
     depth: int
+    lookups: tuple[Lookup, ...] = ()
+    children: tuple[Expr, ...]  # the arguments, and what the lookups read
 
     def _describe(self, dtype: DType, args: tuple[Expr, ...] = (), indices: tuple[Index, ...] = ()) -> None:
-        self.dtype, self.args, self.indices = dtype, args, indices
-        self.variables = frozenset().union(*(a.variables for a in args), *map(ix.variables, indices))
-        self.symbols = frozenset().union(*(a.symbols for a in args), *map(ix.symbols, indices))
-        found = (v for index in indices for v in ix.variables(index) if isinstance(v, Lookup))
-        self.lookups = tuple(sorted(set(found), key=lambda lookup: lookup.text))
-        self.children = args + tuple(lookup.value for lookup in self.lookups)
-        self.loads = tuple(dict.fromkeys(load for child in self.children for load in child.loads))
-        self.depth = 1 + max((child.depth for child in self.children), default=0)
+        """Conversion spends more time here than anywhere else, so sets and tuples are shared where they can be."""
+        self.dtype, self.args, self.indices, self.children = dtype, args, indices, args
+        variables: frozenset[Var] = _EMPTY
+        symbols: frozenset[ix.Symbol] = _EMPTY
+        for part in args or [index for index in indices if isinstance(index, Poly)]:
+            if not part.variables <= variables:
+                variables = variables | part.variables if variables else part.variables
+            if not part.symbols <= symbols:
+                symbols = symbols | part.symbols if symbols else part.symbols
+        self.variables, self.symbols = variables, symbols
+        if indices and (found := [var for var in variables if isinstance(var, Lookup)]):
+            self.lookups = tuple(sorted(found, key=lambda lookup: lookup.text))
+            self.children = tuple(lookup.value for lookup in self.lookups)
+        loads: tuple[Load, ...] = ()
+        depth = 0
+        for child in self.children:
+            if child.loads and child.loads is not loads:
+                loads = tuple(dict.fromkeys(loads + child.loads)) if loads else child.loads
+            if child.depth > depth:
+                depth = child.depth
+        self.loads, self.depth = loads, depth + 1
+
+    @cached_property
+    def size(self) -> int:
+        """The number of distinct parts."""
+        return sum(1 for _ in walk(self))
+
+    @cached_property
+    def has_checks(self) -> bool:
+        return any(isinstance(part, Check) for part in walk(self))
 
     @classmethod
     def apply(cls, name: str, *args: Any, dtype: DType | None = None) -> Expr:
@@ -149,6 +175,8 @@ class Lookup(Var):
 
 
 def const(value: Any, dtype: DType) -> Const:
+    if type(value) is int and dtype.kind == "i" and dtype.itemsize >= 4 and -(2**31) <= value < 2**31:
+        return Const(str(value), dtype)
     if is_integer(dtype) and isinstance(value, float) and not value.is_integer():
         raise TypeError(f"{value} is not a value of {dtype}")
     with np.errstate(all="ignore"):
@@ -227,9 +255,9 @@ def _operation(name: str, operands: Sequence[Any], dtype: DType | None) -> Expr:
     if name not in ("cast", "bitcast"):
         dtype = BOOL if name in PREDICATES else common
     assert dtype is not None
-    known = [np.asarray(arg.value, arg.dtype) for arg in args if isinstance(arg, Const)]
+    known = [arg for arg in args if isinstance(arg, Const)]
     if len(known) == len(args):
-        return const(compute(name, known, dtype), dtype)
+        return const(compute(name, [np.asarray(arg.value, arg.dtype) for arg in known], dtype), dtype)
     return _on_indices(name, args, dtype) or _identity(name, args, dtype) or Op(name, args, dtype)
 
 
@@ -298,24 +326,24 @@ def _identity(name: str, args: Sequence[Expr], dtype: DType) -> Expr | None:
 
 
 def transform(
-    x: Expr, values: Mapping[Var, Index] | None = None, rule: Callable[[Any], Expr | None] | None = None
+    x: Expr, values: Mapping[Any, Index] | None = None, rule: Callable[[Any], Expr | None] | None = None
 ) -> Expr:
-    """Rebuild x from the leaves up, substituting variables. `rule` may replace each rebuilt part."""
+    """Rebuild x from the leaves up, substituting variables or symbols. `rule` may replace each rebuilt part."""
     mapping = dict(values or {})
     done: dict[Expr, Expr] = {}
 
     def visit(part: Expr) -> Expr:
         if part in done:
             return done[part]
-        if rule is None and part.variables.isdisjoint(mapping):
+        if rule is None and part.variables.isdisjoint(mapping) and part.symbols.isdisjoint(mapping):
             return part
         if isinstance(part, Choose) and isinstance(condition := visit(part.args[0]), Const):
             return visit(part.args[1 if condition.value else 2])
         for found in part.lookups:
             if found not in mapping:
-                mapping[found] = lookup(visit(found.value), found.extent)
+                mapping[found] = lookup(visit(found.value), ix.substitute(found.extent, mapping))
         args = tuple(map(visit, part.args))
-        indices = tuple(ix.substitute(index, mapping) for index in part.indices)
+        indices = tuple([ix.substitute(index, mapping) for index in part.indices]) if mapping else part.indices
         unchanged = args == part.args and indices == part.indices
         result = part if unchanged else part.rebuild(args, indices)
         if rule and result not in args:  # a part that folded to one of its arguments has had its turn
@@ -324,6 +352,40 @@ def transform(
         return result
 
     return visit(x)
+
+
+def replace_loads(x: Expr, rule: Callable[[Load], Expr | None]) -> Expr:
+    """As `transform` with a rule for loads, but quicker: most parts only need to be linked to their new arguments."""
+    done: dict[Expr, Expr] = {}
+
+    def visit(part: Expr) -> Expr:
+        if not part.loads:
+            return part
+        if part in done:
+            return done[part]
+        if part.lookups:
+            moved = {found: lookup(visit(found.value), found.extent) for found in part.lookups}
+            result = part.rebuild((), [ix.substitute(index, moved) for index in part.indices])
+        elif isinstance(part, Choose) and isinstance(condition := visit(part.args[0]), Const):
+            result = visit(part.args[1 if condition.value else 2])
+        elif (args := tuple(map(visit, part.args))) == part.args:
+            result = part
+        elif isinstance(part, Op) and _alike(args, part.args):
+            result = Op(part.name, args, part.dtype)
+        else:
+            result = part.rebuild(args, ())
+        done[part] = result = (rule(result) if isinstance(part, Load) and isinstance(result, Load) else None) or result
+        return result
+
+    return visit(x)
+
+
+def _alike(new: Sequence[Expr], old: Sequence[Expr]) -> bool:
+    """Whether nothing can fold over the new arguments that did not over the old."""
+    for a, b in zip(new, old):
+        if a is not b and (not a.loads or a.dtype != b.dtype):
+            return False
+    return len(new) == 1 or new[-1] is not new[-2]
 
 
 def replace(x: Expr, replacements: Mapping[Any, Expr]) -> Expr:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
 from gpuconv.ir.control import Assign, Block, Compute, Guard, Store, changes, needs, statements, with_reads, with_stores
-from gpuconv.ir.expr import Expr, Load, transform
-from gpuconv.ir.index import Symbol
+from gpuconv.ir.expr import Expr, Load, replace_loads
+from gpuconv.ir.index import Index, Symbol
 from gpuconv.ir.nodes import Input, Node, Operand
 
 Uses: TypeAlias = Counter[Node]  # how many nodes and outputs read each node
@@ -29,10 +29,15 @@ class Graph:
     updates: tuple[Store, ...] = ()  # and after: the state for the next run
     pinned: tuple[Node, ...] = ()  # stored, so that no reader in a loop computes them again on each trip
     notices: tuple[str, ...] = ()  # what the user should know about the conversion
+    filled: Mapping[str, Index] = field(default_factory=dict)  # of each state that grows: the rows that a run needs
 
     @property
     def program(self) -> Block:
         return (*self.control, Compute(tuple(self.outputs.values())), Assign(self.updates))
+
+    @property
+    def stores(self) -> list[Store]:
+        return [store for s in statements(self.program) if isinstance(s, Assign) for store in s.stores]
 
     @cached_property
     def roots(self) -> list[Node]:
@@ -110,16 +115,12 @@ def ancestors(roots: Iterable[Node], known: Mapping[Node, object] | None = None)
 
 def with_loads(node: Node, rule: Callable[[Load], Expr | None], sources: Iterable[str] = ()) -> Node:
     """A copy of the node with some loads replaced, which also answers for `sources`."""
-
-    def on_part(part: Expr) -> Expr | None:
-        return rule(part) if isinstance(part, Load) else None
-
-    operands = tuple(Operand(operand.shape, transform(operand.body, rule=on_part)) for operand in node.operands)
+    operands = tuple([Operand(operand.shape, replace_loads(operand.body, rule)) for operand in node.operands])
     return dataclasses.replace(node, operands=operands, sources=merge_sources(sources, node.sources))
 
 
 def with_inputs(node: Node, replaced: Mapping[Node, Node]) -> Node:
-    if not any(source in replaced for source in node.inputs):
+    if replaced.keys().isdisjoint(node.inputs):
         return node
     return with_loads(node, lambda load: replaced[load.node].at(load.indices) if load.node in replaced else None)
 

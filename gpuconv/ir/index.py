@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 from gpuconv.errors import UnsupportedError
@@ -29,7 +29,7 @@ class Atom(Interned):
     variables: frozenset[Var]
     symbols: frozenset[Symbol]
 
-    @property
+    @cached_property
     def index(self) -> Index:
         return self.low if self.low == self.high and not isinstance(self, Symbol) else Poly((((self,), 1),))
 
@@ -184,6 +184,18 @@ def terms(x: Index) -> Terms:
     return x.terms if isinstance(x, Poly) else (((), x),) if x else ()
 
 
+@_cached
+def cost(x: Index) -> int:
+    """The operations that it takes to compute x. A division counts as four."""
+    total = 0
+    for monomial, factor in terms(x):
+        total += len(monomial) + (factor != 1)
+        for atom in monomial:
+            if isinstance(atom, Call):
+                total += cost(atom.a) + cost(atom.b) + (4 if atom.op in ("//", "%") else 1)
+    return total
+
+
 def product(factors: Iterable[Index]) -> Index:
     result: Index = 1
     for factor in factors:
@@ -224,6 +236,8 @@ def _decide(a: Index, b: Index) -> bool:
 
 def at_most(a: Index, b: Index) -> bool:
     """Whether a <= b is provable."""
+    if high(a) <= low(b):
+        return True
     gap = b - a
     return low(gap) >= 0 or (bool(variables(gap)) and low(_extreme(gap, False)) >= 0)
 
@@ -367,6 +381,12 @@ def substitute(x: Index, values: Mapping[Any, Index]) -> Index:
     """Replace variables or symbols, all at once."""
     if isinstance(x, int) or (x.variables.isdisjoint(values) and x.symbols.isdisjoint(values)):
         return x
+    return _substituted(x, tuple([(atom, values[atom]) for atom in (*x.variables, *x.symbols) if atom in values]))
+
+
+@_cached
+def _substituted(x: Poly, pairs: tuple[tuple[Atom, Index], ...]) -> Index:
+    values = dict(pairs)
     parts: list[tuple[Monomial, int]] = []
     for monomial, factor in x.terms:
         term: Index = factor
@@ -395,7 +415,7 @@ def rejoin(x: Index) -> Index:
             wanted = coefficients(upper * atom.b * size)
             if variables(upper) and all(sizes.get(m) == s for m, s in wanted.items() if m != 1):
                 result = x + (joined - upper * atom.b - atom.index) * size
-                if len(str(result)) < len(str(x)):
+                if cost(result) < cost(x):
                     return rejoin(result)
     return x
 

@@ -12,7 +12,7 @@ from gpuconv.ir.control import Assign, Block, Guard, If, Loop, Read, needs
 from gpuconv.ir.dtypes import FLOAT64, DType, is_float
 from gpuconv.ir.expr import Check, Choose, Const, Expr, IndexValue, Load, Negative, Op
 from gpuconv.ir.graph import Graph, ancestors
-from gpuconv.ir.nodes import Constant, Map, MatMul, Node, Operand, Reduce, Variable, neutral
+from gpuconv.ir.nodes import Map, MatMul, Node, Operand, Reduce, Variable, Weights, neutral
 from gpuconv.ir.semantics import REDUCTIONS, compute
 from gpuconv.ir.shape import Shape, axis_vars, flatten
 
@@ -85,8 +85,8 @@ class Interpreter:
 
     def _node(self, node: Node) -> np.ndarray:
         dtype = self.type_for(node.dtype)
-        if isinstance(node, Constant):
-            return node.data.astype(dtype, copy=False)
+        if isinstance(node, Weights):
+            return node.values().astype(dtype, copy=False)
         if isinstance(node, Map):
             return self._operand(node.operands[0])
         with np.errstate(all="ignore"):

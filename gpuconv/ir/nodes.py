@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, fields
+from functools import cache, cached_property
+from typing import Any, cast
 
 import numpy as np
 
 from gpuconv.errors import UnsupportedError
 from gpuconv.ir import ops
-from gpuconv.ir.dtypes import INT32, DType, extremes
+from gpuconv.ir.dtypes import FLOAT32, INT32, DType, Encoding, extremes
 from gpuconv.ir.expr import Const, Expr, Load, Param, const, replace, transform
-from gpuconv.ir.index import Index, Symbol, product, symbols
+from gpuconv.ir.index import Index, Symbol, high, product, symbols
 from gpuconv.ir.shape import Shape, axes, axis_vars, flatten, unflatten
 
 _serials = itertools.count()
@@ -56,6 +57,7 @@ class Operand:
 class Node:
     operands: tuple[Operand, ...] = ()
     sources: tuple[str, ...] = ()  # the model's own nodes that this one computes
+    encoding: Encoding = Encoding.WORD  # if it is stored; only layout/encodings.py chooses another
     serial: int = field(default_factory=lambda: next(_serials), init=False)
 
     @property
@@ -70,15 +72,24 @@ class Node:
     def kind(self) -> str:
         return type(self).__name__.lower()
 
+    @property
+    def max_bytes(self) -> int:
+        return high(product(self.shape)) * self.encoding.bits // 8
+
     @cached_property
     def inputs(self) -> tuple[Node, ...]:
         return tuple(dict.fromkeys(node for operand in self.operands for node in operand.inputs))
 
-    @property
+    @cached_property
     def symbols(self) -> frozenset[Symbol]:
         """Those that its own shape and operands use."""
         dims = [*self.shape, *(dim for operand in self.operands for dim in operand.shape)]
         return frozenset().union(*map(symbols, dims), *(operand.body.symbols for operand in self.operands))
+
+    @property
+    def structure(self) -> tuple[Any, ...]:
+        """Equal for two nodes with operands that compute and store the same."""
+        return (type(self), *[getattr(self, name) for name in _defining_fields(cast(type, type(self)))])
 
     def at(self, position: Sequence[Index]) -> Expr:
         return Load(self, tuple(0 if extent == 1 else i for i, extent in zip(position, self.shape, strict=True)))
@@ -94,11 +105,17 @@ class Node:
         return f"<{self.kind} {self.dtype}{list(self.shape)} {', '.join(self.sources[-2:])}>"
 
 
+@cache
+def _defining_fields(kind: type) -> list[str]:
+    return [field.name for field in fields(kind) if field.name not in ("sources", "serial")]
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Input(Node):
     name: str
     dims: Shape
     element: DType
+    declared: DType | None = None  # the model's own type, if devices compute in another
 
     @property
     def shape(self) -> Shape:
@@ -109,15 +126,31 @@ class Input(Node):
         return self.element
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Variable(Input):
     """Memory that statements write: what a branch gives, what a loop carries, or the state between runs.
 
     Its shape is fixed at the largest that it may hold, so that rows can be added without moving the others.
     """
 
+    shared: bool = False  # other entries read or write it too
+
+
+class Weights(Node):
+    """A tensor that is known at conversion."""
+
+    def values(self) -> np.ndarray:
+        """Its elements, perhaps in a narrower type than `dtype` that holds them exactly."""
+        raise NotImplementedError
+
+    @property
+    def held_bytes(self) -> int:
+        """What the model spends on it."""
+        return self.max_bytes
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Constant(Node):
+class Constant(Weights):
     data: np.ndarray
 
     @property
@@ -128,6 +161,13 @@ class Constant(Node):
     def dtype(self) -> DType:
         return self.data.dtype
 
+    def values(self) -> np.ndarray:
+        return self.data
+
+    @property
+    def held_bytes(self) -> int:
+        return self.data.nbytes
+
     def at(self, position: Sequence[Index]) -> Expr:
         load = super().at(position)
         known = tuple(i for i, n in zip(load.indices, self.data.shape) if isinstance(i, int) and 0 <= i < n)
@@ -135,11 +175,99 @@ class Constant(Node):
 
 
 class Codes(Constant):
-    """Quantised weights. They read as int32, but are held in bytes, and no pass may widen them."""
+    """Small integers. They read as int32, but are held in bytes, and no pass may widen them."""
 
     @property
     def dtype(self) -> DType:
         return INT32
+
+
+class Halves(Constant):
+    """Weights that read as float32, but are held in float16."""
+
+    @property
+    def dtype(self) -> DType:
+        return FLOAT32
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Quantized(Weights):
+    """Floats held as unsigned codes: (code − zero) × scale, with a scale and a zero for each block.
+
+    `packed` has the codes in bytes, 8 // `bits` to each along the last axis, low bits first.
+    """
+
+    dims: tuple[int, ...]
+    packed: np.ndarray
+    bits: int
+    block: tuple[int, ...]  # its extent along each axis
+    scales: np.ndarray
+    zeros: np.ndarray  # as many as the scales, or one for all
+    element: DType = FLOAT32
+
+    @property
+    def shape(self) -> Shape:
+        return self.dims
+
+    @property
+    def dtype(self) -> DType:
+        return self.element
+
+    @property
+    def held_bytes(self) -> int:
+        return self.packed.nbytes + self.scales.nbytes
+
+    def codes(self) -> np.ndarray:
+        """A byte for each."""
+        each = 8 // self.bits
+        if each == 1:
+            return self.packed
+        codes = np.empty((*self.packed.shape[:-1], self.packed.shape[-1] * each), np.uint8)
+        for n in range(each):
+            np.bitwise_and(self.packed >> n * self.bits, (1 << self.bits) - 1, out=codes[..., n::each])
+        return codes[..., : self.dims[-1]]
+
+    def values(self) -> np.ndarray:
+        def spread(table: np.ndarray) -> np.ndarray:
+            for axis, (size, block) in enumerate(zip(self.dims, self.block) if table.ndim else ()):
+                table = table.take(np.arange(size) // block, axis) if 1 < block < size else table
+            return table.astype(FLOAT32)
+
+        return (self.codes() - spread(self.zeros)) * spread(self.scales)
+
+
+def pack_bytes(codes: np.ndarray, bits: int) -> np.ndarray:
+    """From a byte for each code, to 8 // `bits` of them in each, along the last axis."""
+    if spare := -codes.shape[-1] % (8 // bits):
+        codes = np.pad(codes, [*[(0, 0)] * (codes.ndim - 1), (0, spare)])
+    while bits < 8:
+        pairs = np.ascontiguousarray(codes).view("<u2")
+        codes, bits = (pairs | pairs >> 8 - bits).astype(np.uint8), 2 * bits
+    return codes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Deferred(Weights):
+    """Weights as layout arranged them. They are computed as the bundle is written, so that no copy waits in memory."""
+
+    dims: tuple[int, ...]
+    element: DType
+    compute: Callable[[], np.ndarray]
+
+    @property
+    def shape(self) -> Shape:
+        return self.dims
+
+    @property
+    def dtype(self) -> DType:
+        return self.element
+
+    @property
+    def kind(self) -> str:
+        return "constant"
+
+    def values(self) -> np.ndarray:
+        return self.compute()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -229,8 +357,6 @@ class Rows(Node):
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MatMul(Node):
     """[*batch, M, K] times [*batch, K, N]. Transposing and broadcasting are part of the operands."""
-
-    origin: str = ""  # for a part of a split product: what the whole one was tuned under
 
     @property
     def shape(self) -> Shape:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from gpuconv.ir.control import Assign, Block, Guard, If, Loop, Read
+from gpuconv.ir.dtypes import Encoding
 from gpuconv.ir.expr import Expr, show, walk
 from gpuconv.ir.graph import Graph
 from gpuconv.ir.nodes import Constant, Input, Node
@@ -52,9 +53,10 @@ def format_node(node: Node, name_of: Callable[[Node], str]) -> str:
     text = node.kind
     if isinstance(node, Constant):
         text += f" {node.data.tolist()}" if node.data.size <= 4 else ""
-    else:
+    elif node.operands:
         extra = (field.name for field in dataclasses.fields(node) if field.name not in {*_COMMON_FIELDS, "code"})
         text += "".join(f" {name}={getattr(node, name)}" for name in extra if getattr(node, name))
+    text += f" as {node.encoding.label}" if node.encoding is not Encoding.WORD else ""
     text += f"  # {', '.join(node.sources)}" if node.sources else ""
     for operand in node.operands:
         text += f"\n    {describe(operand.shape)} -> {format_expr(operand.body, name_of)}"

@@ -1,6 +1,7 @@
 """Shapes, and the arithmetic between an element's position and its row-major offset."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 from gpuconv.ir.index import Call, Index, Poly, Var, coefficients, high, product, rejoin
@@ -10,6 +11,11 @@ Shape: TypeAlias = tuple[Index, ...]
 
 def axis_vars(shape: Sequence[Index]) -> tuple[Var, ...]:
     """The variables that a body over this shape is written in."""
+    return _axis_vars(tuple(shape))
+
+
+@lru_cache(maxsize=1 << 12)
+def _axis_vars(shape: Shape) -> tuple[Var, ...]:
     return tuple(Var(f"i{axis}", extent) for axis, extent in enumerate(shape))
 
 

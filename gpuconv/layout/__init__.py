@@ -3,40 +3,45 @@
 Storage is always row-major. Choosing an axis order therefore means rewriting a node's shape.
 """
 
+import dataclasses
 from collections import Counter
-from collections.abc import Callable
 
 from gpuconv.ir.control import Store
 from gpuconv.ir.expr import Expr, all_of, choose, const, within
 from gpuconv.ir.graph import Graph, Uses
 from gpuconv.ir.index import Index
-from gpuconv.ir.nodes import Map, Node, Operand
+from gpuconv.ir.nodes import Attention, Foreign, Map, Node, Operand, Rows
 from gpuconv.ir.verifier import verify
 from gpuconv.layout.axis_order import choose_axis_orders, has_strided_rows
+from gpuconv.layout.compress import compress_weights
+from gpuconv.layout.encodings import assign_encodings
 from gpuconv.layout.faults import checks_as_output
-from gpuconv.layout.sgemm import expand_fully, flatten_batches, lower_conv
+from gpuconv.layout.products import expand_fully, flatten_batches, lower_conv
+from gpuconv.layout.tables import tie_tables
 from gpuconv.layout.weights import lay_out_weights
 from gpuconv.options import Destination
 from gpuconv.passes import clean
 
 
-def lay_out(
-    graph: Graph,
-    destination: Destination,
-    must_expand: Callable[[Node, Destination], bool],
-    fired: Counter[str] | None = None,
-) -> Graph:
-    """After this there is no Conv, and every MatMul is [G, M, K] × [G, K, N] with its weights packed."""
+def lay_out(graph: Graph, destination: Destination, fired: Counter[str]) -> Graph:
+    """After this there is no Conv, and every MatMul is [G, M, K] × [G, K, N] with its weights packed.
+
+    Nothing here depends on a GPU, on its features or on a class of sizes, so all variants share the weights.
+    """
+    traits = destination.traits
 
     def expand_heavy_node(node: Node, uses: Uses) -> Node | None:
-        return expand_fully(node) if must_expand(node, destination) or has_strided_rows(node) else None
+        lacks_template = isinstance(node, Rows | Attention | Foreign) and not traits.workgroups
+        return expand_fully(node) if lacks_template or has_strided_rows(node) else None
 
     graph = choose_axis_orders(graph)
     if (expanded := graph.rewrite(expand_heavy_node, fired)) is not graph:
         graph = choose_axis_orders(expanded)
     graph = clean(clean(graph.rewrite(lower_conv, fired)).rewrite(flatten_batches))
+    graph = assign_encodings(compress_weights(tie_tables(graph, fired), destination, fired), destination)
     graph = lay_out_weights(graph, destination, fired)
-    graph = clean(checks_as_output(graph.with_stores(_as_whole)) if destination.texels else graph)
+    if traits.texels:
+        graph = clean(checks_as_output(dataclasses.replace(graph.with_stores(_as_whole), filled={})))
     verify(graph)
     return graph
 

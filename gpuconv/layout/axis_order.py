@@ -9,7 +9,7 @@ import dataclasses
 from gpuconv.ir import index as ix
 from gpuconv.ir.expr import Load
 from gpuconv.ir.graph import Graph, Uses
-from gpuconv.ir.nodes import Constant, Input, Map, Node, Operand, Reduce, Rows
+from gpuconv.ir.nodes import Input, Map, Node, Operand, Reduce, Rows, Weights
 from gpuconv.ir.shape import axis_vars, max_elements
 from gpuconv.passes import clean
 from gpuconv.passes.cleanup import inline_views, is_view
@@ -38,7 +38,7 @@ def choose_axis_orders(graph: Graph) -> Graph:
 
 def main_load(operand: Operand) -> Load | None:
     """The load that moves the most data. Computed tensors win ties, since their layout was chosen."""
-    loads = [load for load in operand.body.loads if not isinstance(load.node, Constant)]
+    loads = [load for load in operand.body.loads if not isinstance(load.node, Weights)]
     return max(loads, key=lambda load: (max_elements(load.node.shape), not isinstance(load.node, Input)), default=None)
 
 

@@ -1,72 +1,63 @@
 """`--weights`: quantises the weights of products, and tables of embeddings. Activations stay as they are."""
 
 import dataclasses
+from collections import Counter
 
 import numpy as np
 
-from gpuconv.ir.dtypes import FLOAT32
-from gpuconv.ir.expr import Load, Lookup
-from gpuconv.ir.graph import Uses, with_loads
-from gpuconv.ir.index import Poly
+from gpuconv.ir.dtypes import FLOAT16, FLOAT32
+from gpuconv.ir.graph import Graph, Uses, with_loads
 from gpuconv.ir.interpreter import evaluate
-from gpuconv.ir.nodes import Codes, Constant, Map, Node, Operand
+from gpuconv.ir.nodes import Codes, Map, MatMul, Node, Operand, Quantized, pack_bytes
 from gpuconv.ir.shape import max_elements
-from gpuconv.layout.codes import has_codes
+from gpuconv.layout.tables import embeddings, transposed_table
 from gpuconv.options import Destination
 from gpuconv.passes.cleanup import is_static
 
 _MIN_ELEMENTS = 1 << 12
-_MIN_TABLE_ROWS = 1 << 10  # a short table, as of positions, saves little and touches every token
 _BLOCK = 32
 _CHUNK = 1 << 16  # elements at a time, which stay in the processor's cache
 
 
-class Compressor:
-    """Without `--weights`, it changes nothing."""
+def compress_weights(graph: Graph, destination: Destination, fired: Counter[str]) -> Graph:
+    bits, done = destination.weight_bits or 0, dict[Operand, Node | None]()
 
-    def __init__(self, destination: Destination) -> None:
-        self._bits, self._kept = destination.weight_bits or 0, destination.keep_fp32
-        self._done: dict[Operand, Operand] = {}
-
-    def product(self, node: Node) -> Node:
-        a, b = node.operands
-        if not self._applies(node) or node.dtype != FLOAT32 or not is_static(b) or has_codes(b) or b.shape[1] < _BLOCK:
-            return node
-        if not _MIN_ELEMENTS <= max_elements(b.shape) <= 4 * sum(max_elements(source.shape) for source in b.inputs):
-            return node
-        return dataclasses.replace(node, operands=(a, self._compressed(b.transpose([0, 2, 1])).transpose([0, 2, 1])))
-
-    def quantize_tables(self, node: Node, uses: Uses) -> Node | None:
-        if not self._applies(node) or not (loads := embeddings(node)):
-            return None
-        return with_loads(node, lambda x: self._compressed(x.node.read()).at(x.indices) if x in loads else None)
-
-    def _applies(self, node: Node) -> bool:
-        return bool(self._bits) and self._kept.isdisjoint(node.sources)
-
-    def _compressed(self, weights: Operand) -> Operand:
+    def compressed(weights: Operand) -> Node | None:
         """Along the last axis."""
-        if weights not in self._done and np.isfinite(data := evaluate(Map.of(weights))).all():
-            block = _BLOCK if self._bits == 4 else data.shape[-1]
-            codes, scales = _quantize(data, self._bits, block)
-            table, factors = Codes(data=codes), Constant(data=scales)
-            self._done[weights] = Operand.trace(
-                data.shape, lambda *i: table.at(i).cast(FLOAT32) * factors.at([*i[:-1], i[-1] // block])
-            )
-        return self._done.get(weights, weights)
+        if weights not in done:
+            plain = not any(isinstance(source, Codes | Quantized) for source in weights.inputs)
+            finite = plain and np.isfinite(data := evaluate(Map.of(weights))).all()
+            done[weights] = _quantized(data, bits, _BLOCK if bits == 4 else data.shape[-1]) if finite else None
+        return done[weights]
+
+    def quantize_weights(node: Node, uses: Uses) -> Node | None:
+        if not destination.keep_fp32.isdisjoint(node.sources):
+            return None
+        if tables := {x.node: new for x in embeddings(node) if (new := compressed(x.node.read()))}:
+            return with_loads(node, lambda x: tables[x.node].at(x.indices) if x.node in tables else None)
+        if not isinstance(node, MatMul) or node.dtype != FLOAT32:
+            return None
+        a, b = node.operands
+        held = sum(max_elements(source.shape) for source in b.inputs)
+        if not is_static(b) or b.shape[1] < _BLOCK or not _MIN_ELEMENTS <= max_elements(b.shape) <= 4 * held:
+            return None
+        table = transposed_table(b)
+        if not (new := compressed(table.read() if table else b.transpose([0, 2, 1]))):
+            return None
+        right = Operand.trace(b.shape, lambda g, k, n: new.at([g, n, k][-len(new.shape) :]))
+        return dataclasses.replace(node, operands=(a, right))
+
+    return graph.rewrite(quantize_weights, fired) if bits else graph
 
 
-def embeddings(node: Node) -> list[Load]:
-    """The node's loads of whole rows, picked by data, from a large table of floats."""
-
-    def picks(load: Load) -> bool:
-        table, row = load.node, load.indices[0] if load.indices else 0
-        if not isinstance(table, Constant) or table.dtype != FLOAT32 or table.data.ndim != 2:
-            return False
-        large = len(table.data) >= _MIN_TABLE_ROWS and table.data.shape[1] >= _BLOCK
-        return large and isinstance(row, Poly) and isinstance(row.atom, Lookup)
-
-    return [load for operand in node.operands for load in operand.body.loads if picks(load)]
+def _quantized(data: np.ndarray, bits: int, block: int) -> Quantized:
+    codes, scales = _quantize(data, bits, block)
+    sizes = np.abs(scales[scales != 0])
+    if sizes.size and np.median(sizes) / 8 >= 2**-14 and sizes.max() < 2**15:
+        scales = scales.astype(FLOAT16)  # which moves a weight by far less than its code does
+    zero = 1 << bits - 1
+    packed, blocks = pack_bytes(codes.view(np.uint8) + np.uint8(zero), bits), (1,) * (data.ndim - 1) + (block,)
+    return Quantized(dims=data.shape, packed=packed, bits=bits, block=blocks, scales=scales, zeros=np.array(zero))
 
 
 def _quantize(data: np.ndarray, bits: int, block: int) -> tuple[np.ndarray, np.ndarray]:

@@ -41,7 +41,7 @@ def branch(condition: Value, then: Branch, otherwise: Branch) -> list[Value]:
     for values in zip(*(results for _, results in valid)):
         if len({(value.rank, value.dtype) for value in values}) > 1:
             kinds = " and ".join(f"{value.dtype}{describe(value.shape)}" for value in values)
-            raise UnsupportedError(f"its branches give {kinds}, so the choice must be known{condition.how_to_fix()}")
+            raise condition.not_known(f"its branches give {kinds}, so the choice must be known")
         shape = []
         for dims in zip(*(value.shape for value in values)):
             if len(set(dims)) == 1 and inside.isdisjoint(ix.symbols(dims[0])):

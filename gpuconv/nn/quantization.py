@@ -2,17 +2,23 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from gpuconv.errors import ModelError
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import FLOAT32, INT32, DType, extremes
+from gpuconv.ir.dtypes import FLOAT32, FLOAT64, INT32, DType, extremes
 from gpuconv.ir.expr import Expr, index_value
 from gpuconv.ir.index import Index
-from gpuconv.ir.shape import describe
+from gpuconv.ir.interpreter import evaluate
+from gpuconv.ir.nodes import Constant, Quantized, pack_bytes
+from gpuconv.ir.shape import Shape, describe, max_elements
 from gpuconv.nn.arithmetic import as_float
 from gpuconv.nn.movement import axis_index, reshape
 from gpuconv.nn.reduction import reduce
+
+_MIN_WEIGHTS = 1 << 12
 
 
 class SubByte(Value):
@@ -48,6 +54,55 @@ def dequantize(codes: Value, scale: Value, zero: Value | None = None) -> Value:
     """The result is at least float32."""
     scale = as_float(scale)
     return centre(codes, zero).cast(scale.dtype) * scale
+
+
+def block_weights(
+    packed: Value, bits: int, shape: Shape, block: Shape, scales: Value, zeros: Value | int, dtype: DType
+) -> Value | None:
+    """Constant codes as weights that stay quantised on the device. Nothing, if they are few or not constant.
+
+    `packed` holds unsigned codes in bytes along its last axis. There is a scale and a zero point for each block.
+    """
+    tables = [packed, scales, *([zeros] if isinstance(zeros, Value) else [])]
+    if max_elements(shape) < _MIN_WEIGHTS or dtype == FLOAT64 or not all(table.is_constant for table in tables):
+        return None
+    dims, blocks = tuple(map(ix.high, shape)), tuple(map(ix.high, block))
+    counts = [-(-size // each) for size, each in zip(dims, blocks)]
+    offsets = evaluate(zeros.node) if isinstance(zeros, Value) else np.array(zeros)
+    node = Quantized(
+        dims=dims,
+        packed=evaluate(packed.node),
+        bits=bits,
+        block=blocks,
+        scales=evaluate(scales.node).reshape(counts),
+        zeros=np.array(offsets.flat[0]) if (offsets == offsets.flat[0]).all() else offsets.reshape(counts),
+        element=dtype,
+        sources=packed.builder.sources,
+    )
+    return Value(packed.builder, node)
+
+
+def dequantize_along(codes: Value, scale: Value, zero: Value | None, axis: int, block: int, dtype: DType) -> Value:
+    """With parameters as `spread` takes them. Constant weights stay quantised."""
+    spread_out = spread(scale, codes, axis, block), None if zero is None else spread(zero, codes, axis, block)
+    alike = zero is None or ix.product(zero.shape) in (1, ix.product(scale.shape))
+    if (
+        isinstance(codes.node, Constant)
+        and codes.dtype.itemsize == 1
+        and codes.node.data.size >= _MIN_WEIGHTS
+        and alike
+    ):
+        data, blocks = codes.node.data, list(codes.shape)
+        if ix.product(scale.shape) != 1:
+            blocks = [1] * codes.rank if block else blocks
+            blocks[axis] = block or 1
+        least = min(int(data.min()), 0)
+        bits = 4 if int(data.max()) - least < 16 else 8
+        packed = codes.builder.constant(pack_bytes(data.view(np.uint8) - np.uint8(least % 256), bits))
+        zeros = -least if zero is None else zero.cast(INT32) - least
+        if weights := block_weights(packed, bits, codes.shape, tuple(blocks), scale, zeros, dtype):
+            return weights
+    return dequantize(codes, *spread_out).cast(dtype)
 
 
 def quantize(x: Value, scale: Value, zero: Value | None, dtype: DType) -> Value:

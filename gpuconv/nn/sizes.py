@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuconv.errors import ModelError, UnsupportedError, as_typed
+from gpuconv.errors import ModelError, as_typed
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Builder, Value
@@ -44,9 +44,9 @@ class Sizes:
             and planned > max(_MAX_PLANNED, 4 * max_elements(source.shape if source else ()))
         ):
             flag = f"--bound {as_typed((builder.source or 'size') + '=N')}"
-            raise UnsupportedError(
+            raise self.given.not_known(
                 f"its result could have {planned:,} elements, so give {flag}; "
-                f"without that, {self.what} must be known at conversion{self.given.how_to_fix()}"
+                f"without that, {self.what} must be known at conversion"
             )
         return shape
 

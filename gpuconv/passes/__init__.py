@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gpuconv.ir.graph import Graph, Rule
+from gpuconv.ir.graph import Graph, Rule, Uses
+from gpuconv.ir.nodes import Node
 from gpuconv.ir.verifier import verify
 from gpuconv.passes.affine import fold_scale_into_weights
 from gpuconv.passes.attention import recognise_attention
@@ -38,10 +39,19 @@ def clean(graph: Graph, fired: Counter[str] | None = None, patterns: Sequence[Ru
 
 
 def _tidy(graph: Graph, fired: Counter[str] | None) -> Graph:
-    for _ in range(_MAX_ROUNDS):
-        before = graph
-        for rule in fold_constants, inline_views, Deduplicate().merge_duplicates:
-            graph = graph.rewrite(rule, fired)
-        if graph is before:
-            break
-    return graph
+    """One sweep is enough, since these rules look only at a node and at its inputs, which have had their turn."""
+    rules = fold_constants, inline_views, Deduplicate().merge_duplicates
+
+    def tidy(node: Node, uses: Uses) -> Node:
+        for _ in range(_MAX_ROUNDS):
+            for rule in rules:
+                if (new := rule(node, uses) or node) is not node:
+                    break
+            else:
+                break
+            if fired is not None:
+                fired[rule.__name__] += 1
+            node = new
+        return node
+
+    return graph.rewrite(tidy)

@@ -75,7 +75,7 @@ def _own_weights(node: Node, uses: Uses) -> int:
         return 0
     weights = node.operands[1]
     load = weights.body
-    if not isinstance(load, Load) or not isinstance(load.node, Constant) or uses[load.node] != 1:
+    if not isinstance(load, Load) or type(load.node) is not Constant or uses[load.node] != 1:
         return 0
     by_column = load.indices[-1:] == axes(weights.shape)[-1:] and load.node.shape[-1:] == node.shape[-1:]
     return load.node.data.shape[-1] if by_column and load.node not in node.operands[0].inputs else 0

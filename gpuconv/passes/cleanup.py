@@ -1,6 +1,5 @@
 """Constant folding, common subexpressions, and views."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from gpuconv.ir import index as ix
 from gpuconv.ir.expr import Choose, Const, Expr, Load, const, walk
 from gpuconv.ir.graph import Uses, inline
 from gpuconv.ir.interpreter import evaluate
-from gpuconv.ir.nodes import Codes, Constant, Foreign, Input, Map, Node, Operand, Stored
+from gpuconv.ir.nodes import Codes, Constant, Foreign, Map, Node, Operand, Quantized, Weights
 from gpuconv.ir.shape import max_elements
 
 _FREE_BYTES = 1 << 14  # a folded constant may outgrow what it replaces by this much
@@ -18,13 +17,13 @@ _MAX_FOLD_STEPS = 1 << 26
 _SMALL_ELEMENTS = 1 << 12
 _MAX_VIEW_PARTS = 24
 _MAX_DEQUANTIZE_PARTS = 64
-_MAX_INDEX_TEXT = 400  # stands in for the work that a view's index costs each reader
+_MAX_INDEX_COST = 250  # each reader of a view computes its indices again
 
 
 def is_static(operand: Operand) -> bool:
     """Whether the operand can be evaluated at conversion."""
     sized = not operand.body.symbols and not any(map(ix.symbols, operand.shape))
-    return sized and all(isinstance(source, Constant) for source in operand.inputs)
+    return sized and all(isinstance(load.node, Constant | Quantized) for load in operand.body.loads)
 
 
 def fold_constants(node: Node, uses: Uses) -> Node | None:
@@ -39,7 +38,7 @@ def fold_constants(node: Node, uses: Uses) -> Node | None:
         return None
     if isinstance(node, Foreign):
         return None
-    stored = sum(source.data.nbytes for source in node.inputs if isinstance(source, Constant))
+    stored = sum(source.held_bytes for source in node.inputs if isinstance(source, Weights))
     steps = max(max_elements(operand.shape) for operand in node.operands)
     if max_elements(node.shape) * node.dtype.itemsize > stored + _FREE_BYTES or steps > max(_MAX_FOLD_STEPS, stored):
         return None
@@ -62,14 +61,14 @@ def _as_fill(node: Constant) -> Node | None:
 
 def is_view(node: Node) -> bool:
     """Whether the node only rearranges, pads or dequantises one tensor, or is a cheap function of the position."""
-    if type(node) is Map and any(isinstance(source, Codes) for source in node.inputs) and is_static(node.operands[0]):
-        return sum(1 for _ in walk(node.body)) <= _MAX_DEQUANTIZE_PARTS
-    if not isinstance(node, Map) or isinstance(node, Stored) or node.body.depth > _MAX_VIEW_PARTS:
+    if type(node) is not Map:
         return False
-    parts = list(walk(node.body))
-    if len(parts) > _MAX_VIEW_PARTS or any(len(str(part.indices)) > _MAX_INDEX_TEXT for part in parts):
+    body = node.body
+    if any(isinstance(source, Codes | Quantized) for source in node.inputs) and is_static(node.operands[0]):
+        return body.size <= _MAX_DEQUANTIZE_PARTS
+    if body.depth > _MAX_VIEW_PARTS or len(body.loads) > 1 or (body.loads and not _only_moves(body)):
         return False
-    return not node.inputs or (len(node.body.loads) == 1 and _only_moves(node.body))
+    return body.size <= _MAX_VIEW_PARTS and all(sum(map(ix.cost, x.indices)) <= _MAX_INDEX_COST for x in walk(body))
 
 
 def _only_moves(x: Expr) -> bool:
@@ -99,11 +98,10 @@ class Deduplicate:
 
     def merge_duplicates(self, node: Node, uses: Uses) -> Node | None:
         key: tuple[Any, ...]
-        if isinstance(node, Input) or (isinstance(node, Constant) and node.data.size > _SMALL_ELEMENTS):
-            return None
-        if isinstance(node, Constant):
-            key = (node.dtype, node.data.dtype, node.shape, node.data.tobytes())
+        if isinstance(node, Constant) and node.data.size <= _SMALL_ELEMENTS:
+            key = (node.dtype, node.data.dtype, node.shape, node.encoding, node.data.tobytes())
+        elif node.operands:
+            key = node.structure
         else:
-            names = [field.name for field in dataclasses.fields(node) if field.name not in ("sources", "serial")]
-            key = (type(node), *(getattr(node, name) for name in names))
+            return None
         return self._seen.setdefault(key, node)

@@ -14,7 +14,7 @@ from gpuconv.ir import ops
 from gpuconv.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT32, DType, device_type, is_float, is_integer
 from gpuconv.ir.expr import Choose, Const, Expr, IndexValue, Load, Negative, Op, Param, const, index_value, lookup, walk
 from gpuconv.ir.graph import Graph, with_inputs
-from gpuconv.ir.nodes import Codes, Constant, Conv, Input, Map, MatMul, Node, Operand, Reduce
+from gpuconv.ir.nodes import Codes, Constant, Conv, Halves, Input, Map, MatMul, Node, Operand, Quantized, Reduce
 from gpuconv.passes import overflow
 
 _LEAST_HALF, _MOST_HALF, _INFINITY = 0x38800000, 0x477FE000, 0x7F800000  # as the bits of a float32
@@ -54,10 +54,14 @@ def _narrow_node(node: Node, replaced: dict[Node, Node]) -> Node:
     dtype = device_type(node.dtype)
     where = node.sources[-1] if node.sources else "a constant"
     if isinstance(node, Input):
+        return dataclasses.replace(node, element=dtype, declared=node.dtype)
+    if isinstance(node, Quantized):
         return dataclasses.replace(node, element=dtype)
     if isinstance(node, Constant):
         if is_integer(node.dtype) and node.dtype.itemsize == 1 and node.data.size >= _MIN_CODES:
             return Codes(data=node.data, sources=node.sources)
+        if node.dtype == FLOAT16 and node.data.size >= _MIN_CODES:
+            return Halves(data=node.data, sources=node.sources)
         overflow.require_fit(node.data, where)
         return dataclasses.replace(node, data=node.data.astype(dtype))
     _require_positions_fit(node, where)
@@ -120,9 +124,9 @@ class _Converter:
             )
         result = Expr.apply(x.name, *args, dtype=device_type(x.dtype))
         if x.name == "cast" and x.dtype == FLOAT16:
-            return _round_to_half(result)
+            return _round_to_float16(result)
         if x.name == "cast" and x.dtype == BFLOAT16:
-            return _round_to_brain(result)
+            return _round_to_bfloat16(result)
         if isinstance(result, IndexValue) and x.dtype.itemsize >= 4:
             return result
         result = overflow.checked_operation(x, args, result, self.where)
@@ -136,13 +140,13 @@ def _wrap(x: Expr, dtype: DType) -> Expr:
     return x & ((1 << bits) - 1) if dtype.kind == "u" else (x << (32 - bits)) >> (32 - bits)
 
 
-def _round_to_brain(x: Expr) -> Expr:
+def _round_to_bfloat16(x: Expr) -> Expr:
     """The nearest bfloat16, which is the upper half of a float32."""
     bits = x.bitcast(UINT32)
     return ops.where(ops.isnan(x), x, ((bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000).bitcast(FLOAT32))
 
 
-def _round_to_half(x: Expr) -> Expr:
+def _round_to_float16(x: Expr) -> Expr:
     """The nearest float16, as a float32. It works on the bits, since shader compilers mishandle infinities."""
     bits = x.bitcast(UINT32)
     size = bits & 0x7FFFFFFF

@@ -59,7 +59,7 @@ def _in_kernels(kernels: Sequence[Kernel], target: str) -> Iterator[tuple[float,
     groups: dict[tuple[str, str], list[Kernel]] = {}
     for kernel in rest:
         if kernel["flops"] and "bound" in kernel:
-            groups.setdefault((kernel["name"].rpartition("_")[0], kernel["bound"]), []).append(kernel)
+            groups.setdefault((kernel["kind"], kernel["bound"]), []).append(kernel)
     for (kind, bound), group in groups.items():
         if ms := _total(group):
             yield _against_the_roof(group, kind, bound, ms, target)

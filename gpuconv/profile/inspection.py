@@ -9,8 +9,9 @@ from typing import Any
 from rich.console import Console
 
 from gpuconv.bundle import Bundle
-from gpuconv.bundle.manifest import Plan, Tensor, evaluate, spell
-from gpuconv.profile.terminal import describe_memory, facts, plain, table
+from gpuconv.bundle.manifest import Entry, Tensor, Variant, evaluate, largest_sizes, spell
+from gpuconv.profile.terminal import describe_memory, facts, plain, spell_variant, table
+from gpuconv.runtime.variants import describe_variant
 from gpuconv.target import format_size
 
 REPORT_VERSION = 1
@@ -30,7 +31,18 @@ def inspect(bundle: Bundle) -> dict[str, Any]:
         "outputs": list(map(_tensor, manifest.outputs)),
         "state": [{"input": state.input, "output": state.output} for state in manifest.state],
         "notices": manifest.notices,
-        "plans": [_plan(bundle, plan) for plan in manifest.plans],
+        "entry": manifest.entry,
+        "entries": list(map(_entry, manifest.entries)),
+        "plans": [_plan(bundle, variant) for variant in manifest.all_variants if variant.blob is None],
+        "variants": [_plan(bundle, variant) for variant in manifest.variants],
+    }
+
+
+def _entry(entry: Entry) -> dict[str, Any]:
+    return {
+        "name": entry.name,
+        "inputs": list(map(_tensor, entry.inputs)),
+        "outputs": list(map(_tensor, entry.outputs)),
     }
 
 
@@ -42,13 +54,15 @@ def _tensor(tensor: Tensor) -> dict[str, Any]:
     }
 
 
-def _plan(bundle: Bundle, plan: Plan) -> dict[str, Any]:
-    manifest = bundle.manifest
-    largest = {symbol.name: symbol.max for symbol in manifest.symbols}
+def _plan(whole: Bundle, variant: Variant) -> dict[str, Any]:
+    bundle = whole.view(variant)
+    manifest, plan = bundle.manifest, bundle.plan()
+    largest = largest_sizes(manifest.symbols, plan.sizes)
     kernels = [manifest.kernels[number] for number in dict.fromkeys(step.kernel for step in plan.steps)]
     code = manifest.blobs[plan.module.relaxed].bytes if plan.module else sum(kernel.bytes for kernel in kernels)
     return {
         "target": plan.target,
+        "variant": describe_variant(variant),
         "dispatches": len(plan.steps),
         "kernels": len(kernels),
         "kernel_bytes": code,
@@ -58,7 +72,10 @@ def _plan(bundle: Bundle, plan: Plan) -> dict[str, Any]:
         "requires": dataclasses.asdict(plan.requires),
         "guards": [guard.message for guard in plan.guards],
         **json.loads(bundle.blobs[plan.notes]),
-        "steps": [{"kernel": manifest.kernels[step.kernel].name, "sources": step.sources} for step in plan.steps],
+        "steps": [
+            {"kernel": kernel.name, "kind": kernel.kind, "sources": step.sources}
+            for step, kernel in ((step, manifest.kernels[step.kernel]) for step in plan.steps)
+        ],
     }
 
 
@@ -74,14 +91,18 @@ def show_inspection(report: Mapping[str, Any], out: Console, *, tensors: bool = 
         ("symbol", f"{s['name']} in {s['min']}..{s['max']}" + (f":{s['step']}" if s["step"] > 1 else ""))
         for s in report["symbols"]
     ]
+    for entry in report["entries"]:
+        names = (", ".join(tensor["name"] for tensor in entry[side]) or "state" for side in ("inputs", "outputs"))
+        rows.append(("entry", "{}: from {} to {}".format(entry["name"], *names)))
     out.print(facts([*rows, *(("note", notice) for notice in report["notices"])]))
     for plan in report["plans"]:
-        kinds = Counter(step["kernel"].rpartition("_")[0] for step in plan["steps"])
+        kinds = Counter(step["kind"] for step in plan["steps"])
         limits = plan["requires"]["limits"]
         splits = plan["splits"] if tensors else plan["splits"][:_SPLITS_SHOWN]
         rows = [
             ("", ""),
             ("target", plan["target"]),
+            ("plan", spell_variant(plan["variant"])),
             (
                 "dispatches",
                 f"{plan['dispatches']}: " + ", ".join(f"{count} {kind}" for kind, count in kinds.most_common()),
@@ -99,6 +120,13 @@ def show_inspection(report: Mapping[str, Any], out: Console, *, tensors: bool = 
         _show_memory(plan, out)
         if tensors:
             _show_tensors(plan["tensors"], out)
+    if report["variants"]:
+        listing = table(["target", "other plans"], ["dispatches", "kernels", "intermediates"])
+        for plan in report["variants"]:
+            figures = str(plan["dispatches"]), str(plan["kernels"]), format_size(plan["memory"]["planned_bytes"])
+            listing.add_row(plan["target"], plain(spell_variant(plan["variant"])), *figures)
+        out.print()
+        out.print(listing)
     if not tensors:
         out.print("--tensors lists every split, and every tensor's layout, pieces and lifetime", style="dim")
 

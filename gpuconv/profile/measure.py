@@ -27,6 +27,7 @@ from gpuconv.progress import Progress, quiet
 from gpuconv.runtime.adapters import Adapter
 from gpuconv.runtime.feed import check_inputs
 from gpuconv.runtime.session import Session
+from gpuconv.runtime.variants import describe_variant
 
 REPORT_VERSION = 1
 IN_FLIGHT = 3
@@ -83,6 +84,7 @@ def profile(
                 "samples_ms": stats.rounded([cpu * 1e3 for cpu in used]),
             },
             "target": session.target,
+            "variant": describe_variant(session.variant),
             "inputs": {name: list(np.shape(array)) for name, array in feed.items()},
             "phases_ms": {
                 "compile": program.seconds["compile"] * 1e3,
@@ -151,7 +153,7 @@ def _processor() -> str:
 
 
 def _kernel_rows(session: Session, sizes: Mapping[str, int], runs: Sequence[list[float]]) -> list[dict[str, Any]]:
-    rows, legs = [], session.program.legs(sizes)
+    rows, legs, kernels = [], session.program.legs(sizes), session.program.manifest.kernels
     for number, (step, samples) in enumerate(zip(session.plan.steps, zip(*runs))):
         visits = [(leg.sizes, count) for leg, count in legs if number in leg.steps]
         flops, traffic = (sum(evaluate(cost, at) * count for at, count in visits) for cost in (step.flops, step.bytes))
@@ -159,7 +161,8 @@ def _kernel_rows(session: Session, sizes: Mapping[str, int], runs: Sequence[list
         rows.append(
             {
                 "step": number,
-                "name": session.manifest.kernels[step.kernel].name,
+                "name": kernels[step.kernel].name,
+                "kind": kernels[step.kernel].kind,
                 "sources": step.sources,
                 "ms": ms,
                 "flops": flops,

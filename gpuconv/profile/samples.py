@@ -10,7 +10,7 @@ from tokenize import TokenError
 
 import numpy as np
 
-from gpuconv.bundle.manifest import Manifest, evaluate
+from gpuconv.bundle.manifest import Manifest, evaluate, largest_sizes
 from gpuconv.errors import InputError, choices
 from gpuconv.ir.dtypes import is_float
 from gpuconv.options import Interface
@@ -66,7 +66,7 @@ def pack_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 def chosen_sizes(manifest: Manifest, interface: Interface, given: Mapping[str, np.ndarray]) -> dict[str, int]:
     """A value for each symbol: from the given inputs, from --shape and --dim, or else the largest that suits."""
-    sizes = {symbol.name: symbol.max for symbol in manifest.symbols}
+    sizes = largest_sizes(manifest.symbols, manifest.plans[0].sizes)
     tensors = {tensor.name: tensor for tensor in manifest.inputs}
     for flag, names, known in ("--dim", interface.dims, sizes), ("--shape", interface.shapes, tensors):
         for name in set(names).difference(known):

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from gpuconv.bundle.manifest import MAIN
 from gpuconv.target import format_size
 
 _KERNELS_SHOWN = 15
@@ -58,9 +59,20 @@ def describe_memory(memory: Mapping[str, int]) -> str:
     return f"{format_size(planned)} planned for intermediates (lower bound {format_size(bound)}{ratio})"
 
 
+def spell_variant(variant: Mapping[str, Any]) -> str:
+    parts = [
+        f"entry {variant['entry']}" * (variant["entry"] != MAIN),
+        f"for {' and '.join(variant['gpus'])} GPUs" * bool(variant["gpus"]),
+        f"with {' and '.join(variant['features'])}" * bool(variant["features"]),
+        *(f"{bound['size']} up to {bound['max']}" for bound in variant["sizes"]),
+    ]
+    return ", ".join(filter(None, parts))
+
+
 def describe_run(report: Mapping[str, Any]) -> str:
     adapter = report["adapter"]
-    return f"{report['target']} on {adapter['name']} ({adapter['kind']}, {adapter['backend']})"
+    place = f"{report['target']} on {adapter['name']} ({adapter['kind']}, {adapter['backend']})"
+    return f"{place}; {variant}" if "variant" in report and (variant := spell_variant(report["variant"])) else place
 
 
 def profile_facts(report: Mapping[str, Any]) -> list[tuple[str, str]]:

@@ -4,30 +4,33 @@ import dataclasses
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
+from gpuconv import compiler
 from gpuconv.bundle import Bundle
-from gpuconv.compiler import Compilation
 from gpuconv.ir import index as ix
-from gpuconv.ir.dtypes import is_float
+from gpuconv.ir.dtypes import Encoding, is_float
 from gpuconv.ir.graph import Graph, with_inputs
-from gpuconv.ir.nodes import Foreign, Input, Map, MatMul, Node
+from gpuconv.ir.nodes import Foreign, Input, Map, MatMul, Node, Stored, Weights
 from gpuconv.layout import lay_out
 from gpuconv.options import Destination
 from gpuconv.progress import Progress
 from gpuconv.runtime.adapters import Adapter
 from gpuconv.runtime.session import Session
-from gpuconv.schedule import schedule
-from gpuconv.schedule.choose import choose_tile, must_expand, possible_tiles, signature
-from gpuconv.schedule.gemm_tiles import ranked_gemms
-from gpuconv.schedule.sizes import typical
-from gpuconv.schedule.tiles import Choice
-from gpuconv.schedule.tuning import Tuning
+from gpuconv.schedule import Scheduler
+from gpuconv.schedule.classes import whole_range
+from gpuconv.schedule.tiling.choose import choose_tile, possible_tiles
+from gpuconv.schedule.tiling.gemm_tiles import ranked_gemms
+from gpuconv.schedule.tiling.signature import signature
+from gpuconv.schedule.tiling.tiles import Choice
+from gpuconv.schedule.tiling.tuning import Tuning
+from gpuconv.schedule.variant import Variant
 
 _BATCH = 8
 _TOLERANCE = 1e-4
@@ -40,13 +43,21 @@ class _Subject:
 
     key: str
     graph: Graph
+    sizes: Mapping[str, int]
     count: int
     waiting: Iterator[Choice]
     usual: Choice
 
 
+class _Forced(dict[str, Choice]):
+    """A tuning with one choice for every kernel."""
+
+    def get(self, key: str, default: Any = None) -> Choice:
+        return self[""]
+
+
 def tune(
-    graph: Graph,
+    graphs: Sequence[Graph],
     destination: Destination,
     adapter: Adapter,
     tuning: Tuning,
@@ -56,8 +67,8 @@ def tune(
 ) -> tuple[float, float]:
     """Add trials to `tuning`, saving as it goes. Returns the microseconds of the measured kernels before and after."""
     deadline = time.monotonic() + seconds
-    destination = dataclasses.replace(destination, tuning={}, half=False)
-    subjects = active = _subjects(graph, destination, tuning)
+    destination = dataclasses.replace(destination, tuning={}, tuned_on=None, gpus=destination.gpus[:1])
+    subjects = active = _subjects(graphs, destination, tuning)
 
     def promise(subject: _Subject) -> float:
         """Time in the model, over how much has been tried already. What is unmeasured comes first."""
@@ -78,35 +89,49 @@ def tune(
     return before, sum(count * (trials[chosen] or 0) for count, trials, _, chosen in measured)
 
 
-def _subjects(graph: Graph, destination: Destination, tuning: Tuning) -> list[_Subject]:
-    nodes = [
-        node
-        for node in lay_out(graph, destination, must_expand).nodes
-        if node.operands and not isinstance(node, Map | Foreign)
-    ]
-    nodes = [
-        node
-        for node in nodes
-        if is_float(node.dtype) and 0 not in node.shape and not any(o.body.lookups for o in node.operands)
-    ]
-    counts = Counter(signature(node, destination) for node in nodes)
-    subjects = []
-    for key, node in {signature(node, destination): node for node in nodes}.items():
-        stand_ins = [
-            Input(name=f"in{n}", dims=source.shape, element=source.dtype) for n, source in enumerate(node.inputs)
-        ]
-        alone = Graph(tuple(stand_ins), {"out": with_inputs(node, dict(zip(node.inputs, stand_ins)))}, graph.symbols)
-        usual, *others = _candidates(node, destination)
-        fresh = [choice for choice in [usual, *others] if choice not in tuning.trials.get(key, {})]
-        subjects.append(_Subject(key, alone, counts[key], iter(fresh), usual))
-    return subjects
+def _subjects(graphs: Sequence[Graph], destination: Destination, tuning: Tuning) -> list[_Subject]:
+    """Of every class of sizes."""
+    subjects: dict[str, _Subject] = {}
+    for graph in graphs:
+        scheduler = Scheduler(lay_out(graph, destination, Counter()), destination, Counter())
+        for schedule in (each for each in scheduler.schedules() if not each.variant.features):
+            sized, variant = scheduler.graph_for(schedule.sizes), schedule.variant
+            for node in filter(_can_be_tuned, sized.nodes):
+                if (key := signature(node, variant)) not in subjects:
+                    usual, *others = _candidates(node, variant)
+                    fresh = [choice for choice in [usual, *others] if choice not in tuning.trials.get(key, {})]
+                    sizes = variant.samples[len(variant.samples) // 2]
+                    subjects[key] = _Subject(key, _alone(node, sized), sizes, 0, iter(fresh), usual)
+                subjects[key].count += 1
+    return list(subjects.values())
 
 
-def _candidates(node: Node, destination: Destination) -> list[Choice]:
+def _can_be_tuned(node: Node) -> bool:
+    heavy = bool(node.operands) and not isinstance(node, Map | Foreign) and is_float(node.dtype)
+    return heavy and 0 not in node.shape and not any(operand.body.lookups for operand in node.operands)
+
+
+def _alone(node: Node, graph: Graph) -> Graph:
+    """Over its own weights, and inputs in place of what is computed."""
+    computed = [source for source in node.inputs if not isinstance(source, Weights)]
+    inputs = {
+        source: Input(name=f"in{n}", dims=source.shape, element=source.dtype) for n, source in enumerate(computed)
+    }
+    stand_ins = {
+        source: given
+        if source.encoding is Encoding.WORD
+        else Stored(operands=(given.read(),), encoding=source.encoding)
+        for source, given in inputs.items()
+    }
+    result = dataclasses.replace(with_inputs(node, stand_ins), encoding=Encoding.WORD)
+    return Graph(tuple(inputs.values()), {"out": result}, graph.symbols)
+
+
+def _candidates(node: Node, variant: Variant) -> list[Choice]:
     """The untuned choice first, then the others from the most promising down."""
     if isinstance(node, MatMul):
-        return ranked_gemms(node, destination)
-    return list(map(Choice, dict.fromkeys([choose_tile(node, destination), *possible_tiles(node, destination)])))
+        return ranked_gemms(node, variant)
+    return list(map(Choice, dict.fromkeys([choose_tile(node, variant), *possible_tiles(node, variant)])))
 
 
 def _try(
@@ -119,10 +144,11 @@ def _try(
     """The untuned choice runs beside each batch. It gives the result to check against, and a scale against drift."""
     choices = list(dict.fromkeys([subject.usual, *choices]))
     bundles = [_compile(subject, choice, destination) for choice in choices]
-    sizes = {symbol.name: typical(symbol.size) for symbol in subject.graph.symbols}
-    random = np.random.default_rng(0)
+    sizes, random = subject.sizes, np.random.default_rng(0)
     shapes = [[ix.evaluate(dim, sizes) for dim in node.shape] for node in subject.graph.inputs]
-    arrays = [random.random(shape, np.float32) - 0.25 for shape in shapes]
+    arrays = [
+        (random.random(shape, np.float32) - 0.25).astype(x.dtype) for shape, x in zip(shapes, subject.graph.inputs)
+    ]
     with ThreadPoolExecutor(os.cpu_count()) as pool:  # drivers compile outside Python's lock
         sessions = list(pool.map(lambda bundle: Session(bundle, adapter=adapter), bundles))
     results, times = [], []
@@ -139,8 +165,6 @@ def _try(
 
 
 def _compile(subject: _Subject, choice: Choice, destination: Destination) -> Bundle:
-    forced = dataclasses.replace(destination, tuning={subject.key: choice})
-    compilation = Compilation()
-    compilation.describe(subject.graph)
-    compilation.schedules.append((forced, schedule(subject.graph, forced, Counter())))
-    return compilation.emit()
+    forced = dataclasses.replace(destination, tuning=_Forced({"": choice}))
+    [schedule, *_] = Scheduler(subject.graph, forced, Counter()).for_class(whole_range(subject.graph))
+    return compiler.emit_alone(subject.graph, schedule)

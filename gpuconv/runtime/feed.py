@@ -1,17 +1,28 @@
 """Checks the arrays given to a run against a bundle's interface."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from gpuconv.bundle.manifest import Manifest, Tensor, spell
+from gpuconv.bundle.manifest import Entry, Manifest, Tensor, spell
 from gpuconv.errors import InputError, choices
 from gpuconv.runtime.device import Tensor as DeviceTensor
 
 
-def check_inputs(manifest: Manifest, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], dict[str, int]]:
+@dataclass(frozen=True)
+class Held:
+    """Stands for state that is not given: what the device holds, or else zeros."""
+
+    shape: tuple[int, ...]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.broadcast_to(np.zeros((), dtype or np.uint8), self.shape)
+
+
+def check_inputs(manifest: Manifest | Entry, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], dict[str, int]]:
     """The arrays in the manifest's order, and the value of each symbol."""
     names = [tensor.name for tensor in manifest.inputs]
     if not isinstance(inputs, Mapping):
@@ -35,6 +46,8 @@ def describe(tensor: Tensor) -> str:
 
 def _as_array(tensor: Tensor, value: Any) -> Any:
     """Any width of the right kind will do, such as float64 for float32, if the values fit."""
+    if isinstance(value, Held):
+        return value
     if isinstance(value, DeviceTensor):
         return _as_tensor(tensor, value)
     try:
@@ -95,7 +108,7 @@ def _packed(tensor: Tensor, picture: np.ndarray) -> np.ndarray:
     return pixels.view("<u4")[..., 0]
 
 
-def _match_shape(manifest: Manifest, tensor: Tensor, shape: tuple[int, ...], sizes: dict[str, int]) -> None:
+def _match_shape(manifest: Manifest | Entry, tensor: Tensor, shape: tuple[int, ...], sizes: dict[str, int]) -> None:
     def refuse(reason: str) -> InputError:
         return InputError(
             f"input {tensor.name!r} has shape {list(shape)}, but the bundle takes {describe(tensor)}{reason}"

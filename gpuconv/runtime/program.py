@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from gpuconv.bundle.manifest import Manifest, Piece, Plan, Pool, evaluate
 from gpuconv.errors import InputError
 from gpuconv.runtime.control import Leg, Replay, fault
 from gpuconv.runtime.copying import copy_arrays
+from gpuconv.runtime.fitting import Fitting, Sizes
 from gpuconv.runtime.process import uninterrupted
 
 _SIZES_KEPT = 64
@@ -53,19 +55,44 @@ class Sized:
         return sum(4 * math.prod(box.shape) for boxes in self.outputs for box in boxes)
 
 
+class Store:
+    """What the plans of one session share: the weights and the state. `version` rises when any of that moves."""
+
+    def __init__(self) -> None:
+        self.version = 0
+        self.seconds: dict[str, float] = {}  # how long loading took, by stage
+
+    def upload(self, plan: Plan) -> None:
+        """Bring the weights of a plan onto the device, unless they are there."""
+
+    def close(self) -> None:
+        """After the programs have been closed."""
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[stage] = self.seconds.get(stage, 0) + time.perf_counter() - start
+
+
 class Program(ABC):
-    """A plan, loaded onto a device."""
+    """A plan, loaded onto a device. `plan` is closed up to the sizes that have been run."""
 
     timer = "the wall clock"
 
-    def __init__(self, bundle: Bundle, plan: Plan) -> None:
-        self.manifest, self.plan = bundle.manifest, plan
-        self.seconds: dict[str, float] = {}  # how long loading took, by stage
+    def __init__(self, bundle: Bundle, plan: Plan, store: Store) -> None:
+        self.manifest, self.plan, self.seconds, self._store = bundle.manifest, plan, store.seconds, store
         self.whole = Leg(range(len(plan.steps)))
         self.last_sizes: Mapping[str, int] = {}  # as the last run left them
-        self._rooms = {state.input: tuple(state.room) for state in self.manifest.state}
+        self._states = {state.input: state for state in self.manifest.state}
+        self._fitting, self._version = Fitting(plan), -1
+        self._grids = Sizes([side for step in plan.steps for side in step.grid])
         self._sized: dict[tuple[tuple[int, ...], Leg], Sized] = {}
         self._visits: dict[range, tuple[Sized, int]] = {}  # the last run's legs, and how often it made each
+
+    @abstractmethod
+    def allocate(self) -> None:
+        """Give the pools of `plan` their memory, in place of any that they had. State keeps what it holds."""
 
     @abstractmethod
     def host_memory(self, view: int, *, upload: bool) -> np.ndarray:
@@ -93,21 +120,28 @@ class Program(ABC):
         if self.plan.io.status is not None and self.plan.target != "webgl":
             self.fill(self.plan.io.status, np.zeros(4, np.uint8))
 
-    @contextmanager
-    def timing(self, stage: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[stage] = time.perf_counter() - start
+    def fit(self, sizes: Mapping[str, int]) -> None:
+        """Make room for a run."""
+        if self._fitting.grown({s.name: sizes.get(s.name, s.min) for s in self.manifest.symbols}) or self._is_stale:
+            with uninterrupted:
+                self._sized, self._version, self.plan = {}, -1, self._fitting.plan()
+                self.allocate()
+                self._version = self._store.version
+
+    @property
+    def _is_stale(self) -> bool:
+        return self._version != self._store.version
 
     def sized(self, sizes: Mapping[str, int], leg: Leg | None = None) -> Sized:
         key = tuple([sizes.get(symbol.name, symbol.min) for symbol in self.manifest.symbols]), leg or self.whole
-        if not (found := self._sized.get(key)):
+        if self._is_stale or not (found := self._sized.get(key)):
             sizes, leg, io = {s.name: size for s, size in zip(self.manifest.symbols, key[0])}, key[1], self.plan.io
             check_guards(self.manifest, self.plan, sizes)
+            self.fit(sizes)
             if len(self._sized) >= _SIZES_KEPT:
                 del self._sized[next(iter(self._sized))]
             inputs = [
-                [_box(piece, sizes) for piece in pieces if leg.inputs and tensor.name not in self._rooms]
+                [_box(piece, sizes) for piece in pieces if leg.inputs and tensor.name not in self._states]
                 for tensor, pieces in zip(self.manifest.inputs, io.inputs)
             ]
             outputs = [[_box(piece, sizes) for piece in pieces if leg.outputs] for pieces in io.outputs]
@@ -115,7 +149,8 @@ class Program(ABC):
             # On WebGL the status is an output, which only the last steps write.
             status = [io.status] if io.status is not None and (leg.outputs or self.plan.target != "webgl") else []
             words = [Box(view, (), ()) for view in (*status, *leg.words)]
-            grids = [[evaluate(side, sizes) for side in self.plan.steps[step].grid] for step in leg.steps]
+            sides = iter(self._grids.at(sizes))
+            grids = [list(islice(sides, len(step.grid))) for step in self.plan.steps][leg.steps.start : leg.steps.stop]
             found = self._sized[key] = self.prepare(Sized(sizes, inputs, outputs, shapes, words, leg.steps, grids))
         return found
 
@@ -151,12 +186,20 @@ class Program(ABC):
                 raise fault(self.plan, status)
 
     def write_state(self, number: int, array: np.ndarray) -> None:
+        """Only as many rows as it has, of those that are stored."""
         tensor = self.manifest.inputs[number]
-        if array.size:
-            whole = np.zeros(self._rooms[tensor.name], tensor.storage)
-            whole[tuple(map(slice, array.shape))] = array
-            for box in (_box(piece, {}) for piece in self.plan.io.inputs[number]):
-                self.fill(box.view, whole[box.where].ravel().view(np.uint8))
+        state = self._states[tensor.name]
+        array = array.transpose(state.order)
+        for piece in self.plan.io.inputs[number] if array.size else ():
+            box, view = _box(piece, {}), self.plan.views[piece.view]
+            part = array[box.where]
+            rows = np.zeros(
+                (*part.shape[:1], *box.shape[1:]), "float16" if self.plan.pools[view.pool].half else tensor.storage
+            )
+            with np.errstate(over="ignore"):
+                rows[tuple(map(slice, part.shape))] = part
+            if rows.size:
+                self.fill(box.view, rows.ravel().view(np.uint8))
 
     def state_shapes(self) -> dict[str, tuple[int, ...]]:
         return {s.input: tuple(evaluate(dim, self.last_sizes) for dim in s.shape) for s in self.manifest.state}

@@ -1,25 +1,36 @@
 """Groups nodes into kernels that fit the device, and chooses each one's algorithm, tile and turn."""
 
+import dataclasses
 from collections import Counter
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
+from gpuconv.errors import LimitError
 from gpuconv.ir.control import Block
 from gpuconv.ir.graph import Graph
 from gpuconv.ir.nodes import Node
+from gpuconv.ir.restrict import restrict
 from gpuconv.ir.verifier import verify
 from gpuconv.options import Destination
 from gpuconv.passes import clean
+from gpuconv.progress import Progress, quiet
+from gpuconv.schedule.classes import SizeClass, quicker_classes, smaller_ranges, whole_range
 from gpuconv.schedule.flow import Flow, pin_invariants
 from gpuconv.schedule.foreign import store_foreign_operands
 from gpuconv.schedule.fuse import fuse, own_outputs
 from gpuconv.schedule.kernel import Kernel
 from gpuconv.schedule.sequence import form_kernels, overwrite_dead_inputs
-from gpuconv.schedule.split import Piece, Splitter
-from gpuconv.schedule.stages import Stager
+from gpuconv.schedule.split_k import SplitK
+from gpuconv.schedule.splitting.splitter import Piece, Splitter, Stored
+from gpuconv.schedule.tiling.choose import choose_tile, expand_untiled
+from gpuconv.schedule.tiling.signature import is_tuned_as_a_whole
+from gpuconv.schedule.variant import Variant
 
 
 @dataclass(frozen=True)
 class Schedule:
+    variant: Variant
+    sizes: SizeClass
     graph: Graph
     kernels: list[Kernel]  # the steps, in order
     program: Block  # which of them run, and when
@@ -31,21 +42,86 @@ class Schedule:
     rewrites: Counter[str]  # how often each fired, in this stage and before
 
 
-def schedule(graph: Graph, destination: Destination, fired: Counter[str]) -> Schedule:
-    graph = clean(graph.rewrite(Stager(destination).split_long_sums, fired))
-    splitter = Splitter(store_foreign_operands(fuse(own_outputs(pin_invariants(graph)), destination)), destination)
-    graph = splitter.run()
-    verify(graph)
-    flow = Flow(graph, form_kernels(graph, destination), destination)
-    kernels = flow.steps if flow.loops else overwrite_dead_inputs(flow.steps, set(graph.roots), destination)
-    return Schedule(
-        graph,
-        kernels,
-        flow.program,
-        flow.loops,
-        splitter.inputs,
-        splitter.outputs,
-        splitter.notes,
-        splitter.labels,
-        fired,
-    )
+class Scheduler:
+    """Makes the variants of one graph that has been laid out. They cut its weights into the same pieces."""
+
+    def __init__(self, graph: Graph, destination: Destination, fired: Counter[str], progress: Progress = quiet) -> None:
+        self.graph, self.destination, self._fired, self._progress = graph, destination, fired, progress
+        self.notices: list[str] = []
+        self._pieces: dict[Node, Stored] = {}
+
+    def schedules(self) -> list[Schedule]:
+        """The first is for the largest sizes, and needs no feature."""
+        largest = self._largest()
+        if is_tuned_as_a_whole(self.graph, self.destination):
+            return largest
+        quicker = quicker_classes(self.graph, self.destination, largest[0].sizes)
+        return [*largest, *(schedule for sizes in quicker for schedule in self.for_class(sizes))]
+
+    def _largest(self) -> list[Schedule]:
+        try:
+            return self.for_class(whole := whole_range(self.graph))
+        except LimitError as error:
+            failure = error
+        found: list[Schedule] = []
+        for ranges in smaller_ranges(whole):
+            fitting = next(filter(None, map(self._if_it_fits, ranges)), None)
+            if not fitting and not found:
+                break
+            found += fitting if fitting and all(fitting[0].sizes != other.sizes for other in found) else ()
+        if not found:
+            raise failure
+        served = dict.fromkeys(" and ".join(f"{size} up to {most}" for size, most in s.sizes.bounds) for s in found)
+        self.notices.append(
+            f"on {self.destination.target}, runs are limited to {', or to '.join(served)}. "
+            f"Larger sizes are left out, since at the largest {failure}"
+        )
+        return found
+
+    def _if_it_fits(self, sizes: SizeClass) -> list[Schedule] | None:
+        try:
+            return self.for_class(sizes)
+        except LimitError:
+            return None
+
+    def graph_for(self, sizes: SizeClass) -> Graph:
+        graph = restrict(self.graph, sizes.maxima)
+        return expand_untiled(graph if graph is self.graph else clean(graph), next(self._variants(sizes)))
+
+    def for_class(self, sizes: SizeClass) -> list[Schedule]:
+        """One for each GPU and set of features. Those that choose the same algorithms share all but their tiles."""
+        graph = self.graph_for(sizes)
+        arranged: dict[Hashable, Schedule] = {}
+        found: list[Schedule] = []
+        for variant in self._variants(sizes):
+            self._progress(f"scheduling for {variant.target}", 0, None)
+            split_k = SplitK(graph, variant)
+            if split_k.key not in arranged:
+                fired = Counter(self._fired)
+                arranged[split_k.key] = self._arrange(split_k.apply(fired), variant, sizes, fired)
+            found.append(_tiled(arranged[split_k.key], split_k.variant))
+        return found
+
+    def _variants(self, sizes: SizeClass) -> Iterator[Variant]:
+        settings, samples = vars(self.destination), sizes.samples(self.graph)
+        for gpu in self.destination.gpus if self.destination.traits.workgroups else self.destination.gpus[:1]:
+            tuning = self.destination.tuning if self.destination.tuned_on in (None, gpu.like) else {}
+            yield Variant(**{**settings, "tuning": tuning}, gpu=gpu, samples=samples)
+
+    def _arrange(self, graph: Graph, variant: Variant, sizes: SizeClass, fired: Counter[str]) -> Schedule:
+        graph = store_foreign_operands(fuse(own_outputs(pin_invariants(graph)), variant))
+        splitter = Splitter(graph, variant, self._pieces)
+        graph = splitter.run()
+        verify(graph)
+        flow = Flow(graph, form_kernels(graph, variant), variant)
+        splitter.require_room(flow.steps)
+        pieces = splitter.inputs, splitter.outputs, splitter.notes, splitter.labels
+        return Schedule(variant, sizes, graph, flow.steps, flow.program, flow.loops, *pieces, fired)
+
+
+def _tiled(schedule: Schedule, variant: Variant) -> Schedule:
+    tiled = {kernel: kernel.with_tile(choose_tile(kernel.anchor, variant)) for kernel in schedule.kernels}
+    kernels = [tiled[kernel] for kernel in schedule.kernels]
+    if not schedule.loops:
+        kernels = overwrite_dead_inputs(kernels, set(schedule.graph.roots), variant)
+    return dataclasses.replace(schedule, variant=variant, kernels=kernels)

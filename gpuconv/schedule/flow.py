@@ -13,8 +13,7 @@ from gpuconv.ir.lanes import offset_of
 from gpuconv.ir.nodes import Map, Node
 from gpuconv.ir.shape import axes, flatten, unflatten
 from gpuconv.options import Destination
-from gpuconv.schedule.choose import choose_tile
-from gpuconv.schedule.kernel import Kernel, result_of
+from gpuconv.schedule.kernel import Kernel, bindings_needed, result_of
 
 
 @dataclass(frozen=True)
@@ -129,6 +128,9 @@ class Flow:
         for store in statement.stores:
             value, makers = store.value, self._writers.get(store.value, [])
             direct = len(makers) == 1 and self._graph.uses[value] == counts[value] == 1
+            if direct:  # a variable in float16 takes the status word too
+                bodies = [makers[0].epilogue, *(operand.body for operand in makers[0].anchor.operands)]
+                direct = bindings_needed(*bodies, output=store.variable) <= self._destination.max_bindings
             if direct and self._destination.texels:  # a fragment finds its place from the node that it computes
                 direct = isinstance(makers[0].anchor, Map)
             if direct and not self._destination.texels and _is_in_place(makers[0], store, written):
@@ -140,10 +142,9 @@ class Flow:
             elif 0 not in value.shape:
                 first.append(value)
                 copy = Map.of(value.read())
-                tile, offset = choose_tile(copy, self._destination), flatten(axes(value.shape), value.shape)
-                writes.append(
-                    _into_variable(Kernel(copy, tile, result_of(value.dtype), offset, copy, value.sources[-1:]), store)
-                )
+                offset = flatten(axes(value.shape), value.shape)
+                kernel = Kernel(copy, result_of(value.dtype), offset, copy, value.sources[-1:])
+                writes.append(_into_variable(kernel, store))
         return (
             self._compute(first, ready)
             + self._run(writes)

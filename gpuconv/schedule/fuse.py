@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.control import with_reads
-from gpuconv.ir.expr import Expr, Load, replace, walk
+from gpuconv.ir.expr import Expr, Load, replace
 from gpuconv.ir.graph import Graph, Uses, inline, with_inputs
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Attention, Map, MatMul, Node, Operand, Reduce, Rows
@@ -92,9 +92,9 @@ def _absorb(graph: Graph, destination: Destination, wanted: Callable[[Node, Node
 
 def _fits(node: Node, destination: Destination) -> bool:
     bodies = [operand.body for operand in node.operands]
-    if any(body.depth > _MAX_DEPTH or sum(1 for _ in walk(body)) > _MAX_PARTS for body in bodies):
+    if any(body.depth > _MAX_DEPTH or body.size > _MAX_PARTS for body in bodies):
         return False
-    return bindings_needed(*bodies) <= destination.max_bindings
+    return bindings_needed(*bodies, output=node) <= destination.max_bindings
 
 
 def find_anchor(node: Node, uses: Uses, destination: Destination) -> tuple[Load, tuple[Index, ...]] | None:
@@ -109,7 +109,7 @@ def find_anchor(node: Node, uses: Uses, destination: Destination) -> tuple[Load,
         flat = flatten(axes(anchor.shape), anchor.shape)
         position = invert(flatten(load.indices, anchor.shape), node.shape, flat, ix.product(anchor.shape))
         bodies = [replace(node.body, {load: result_of(load.dtype)}), *(operand.body for operand in anchor.operands)]
-        if position is not None and bindings_needed(*bodies) <= destination.max_bindings:
+        if position is not None and bindings_needed(*bodies, output=node) <= destination.max_bindings:
             return load, position
     return None
 

@@ -1,14 +1,15 @@
 """What a target has to turn into code."""
 
+import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
 
 from gpuconv.ir import index as ix
-from gpuconv.ir.dtypes import DType
-from gpuconv.ir.expr import Check, Expr, Op, Param, walk
+from gpuconv.ir.dtypes import DType, Encoding
+from gpuconv.ir.expr import Expr, Op, Param, walk
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Attention, Map, MatMul, Node, Reduce
-from gpuconv.schedule.tiles import ElementTile, Tile
+from gpuconv.schedule.tiling.tiles import ElementTile, Tile
 
 
 def result_of(dtype: DType) -> Expr:
@@ -24,17 +25,21 @@ class Kernel:
     """
 
     anchor: Node
-    tile: Tile
     epilogue: Expr
     offset: Index
     output: Node
     sources: tuple[str, ...]
+    origin: tuple[Index, ...] | None = None  # the inverse of `offset`: the anchor's position, in the output's axes
+    tile: Tile | None = None  # which is chosen last
     overwrites: Node | None = None  # an input whose memory the output takes over
     partial: bool = False  # other kernels write the rest of the output
 
     @cached_property
     def inputs(self) -> tuple[Node, ...]:
         return tuple(dict.fromkeys([*self.anchor.inputs, *(load.node for load in self.epilogue.loads)]))
+
+    def with_tile(self, tile: Tile) -> "Kernel":
+        return dataclasses.replace(self, tile=tile)
 
     @property
     def kind(self) -> str:
@@ -47,7 +52,7 @@ class Kernel:
         """Those that an inner loop reads, and that run faster if bound read-only."""
         return self.anchor.inputs if isinstance(self.anchor, MatMul | Attention) else ()
 
-    @property
+    @cached_property
     def flops(self) -> Index:
         anchor = self.anchor
         total = ix.product(anchor.shape) * _operations(self.epilogue)
@@ -66,15 +71,20 @@ class Kernel:
         for shape, body in [*((o.shape, o.body) for o in self.anchor.operands), (self.anchor.shape, self.epilogue)]:
             for load in body.loads:
                 reach[load.node] = reach.get(load.node, 0) + ix.product(shape)
-        read = (min(ix.product(node.shape), count, key=ix.high) for node, count in reach.items())
-        return 4 * sum(read, ix.product(self.anchor.shape))
+        moved = [(self.output, ix.product(self.anchor.shape))]
+        moved += [(node, min(ix.product(node.shape), count, key=ix.high)) for node, count in reach.items()]
+        return sum(count * (node.encoding.bits // 8) for node, count in moved)
 
 
 def _operations(x: Expr) -> int:
     return sum(isinstance(part, Op) for part in walk(x))
 
 
-def bindings_needed(*bodies: Expr) -> int:
-    """Storage buffers for a kernel that computes these: its inputs, its output, and the status word if it checks."""
+def bindings_needed(*bodies: Expr, output: Node | None = None) -> int:
+    """Storage buffers for a kernel that computes these: its inputs, its output, and the status word if it checks.
+
+    A result that is stored in float16 is checked for overflow.
+    """
     inputs = {load.node for body in bodies for load in body.loads}
-    return len(inputs) + 1 + any(isinstance(part, Check) for body in bodies for part in walk(body))
+    checks = (output is not None and output.encoding is Encoding.FLOAT16) or any(body.has_checks for body in bodies)
+    return len(inputs) + 1 + checks

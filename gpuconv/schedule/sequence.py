@@ -4,17 +4,17 @@ import dataclasses
 from collections import Counter
 
 from gpuconv.ir import index as ix
+from gpuconv.ir.dtypes import Encoding
 from gpuconv.ir.expr import Load
 from gpuconv.ir.graph import Graph, merge_sources
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Map, Node
-from gpuconv.ir.shape import axes, flatten, max_elements, unflatten
+from gpuconv.ir.shape import axes, flatten, unflatten
 from gpuconv.options import Destination
-from gpuconv.schedule.choose import choose_tile
 from gpuconv.schedule.fuse import epilogue_of, find_anchor
-from gpuconv.schedule.kernel import Kernel, result_of
-from gpuconv.schedule.slicing import Unit, concatenated
-from gpuconv.schedule.tiles import ElementTile
+from gpuconv.schedule.kernel import Kernel, bindings_needed, result_of
+from gpuconv.schedule.splitting.slicing import Unit, concatenated
+from gpuconv.schedule.tiling.tiles import ElementTile
 
 
 def form_kernels(graph: Graph, destination: Destination) -> list[Kernel]:
@@ -32,12 +32,11 @@ def form_kernels(graph: Graph, destination: Destination) -> list[Kernel]:
             load, position = anchors[node]
             anchor, epilogue = load.node, epilogue_of(node, load, position)
         sources = merge_sources(anchor.sources, node.sources)
-        writers[node] = [
-            Kernel(anchor, choose_tile(anchor, destination), epilogue, flatten(position, node.shape), node, sources)
-        ]
+        origin = anchors[node][0].indices if node in anchors else None
+        writers[node] = [Kernel(anchor, epilogue, flatten(position, node.shape), node, sources, origin)]
     kernels = [kernel for group in writers.values() for kernel in group]
     kept = set(graph.outputs.values())
-    return min(kernels, _frugal_order(kernels, kept), key=lambda order: _peak(order, kept))
+    return min(kernels, _frugal_order(kernels, kept), key=lambda order: peak_bytes(order, kept))
 
 
 def _concat_in_place(
@@ -51,13 +50,15 @@ def _concat_in_place(
     movable = [
         len(writers.get(source, ())) == 1
         and graph.uses[source] == sources.count(source) == 1
+        and source.encoding is node.encoding
         and _reads_in_order(part.node.operands[0].body.loads[0], part.node)
         for source, (_, part) in zip(sources, parts)
     ]
     # Neighbours that must be copied share a kernel, as far as its bindings go.
     groups: list[list[int]] = []
+    most = destination.max_bindings - bindings_needed(output=node)
     for number, moves in enumerate(movable):
-        if moves or not groups or movable[groups[-1][0]] or len(groups[-1]) == destination.max_bindings - 1:
+        if moves or not groups or movable[groups[-1][0]] or len(groups[-1]) == most:
             groups.append([])
         groups[-1].append(number)
     copies = sum(not movable[group[0]] for group in groups)
@@ -71,7 +72,7 @@ def _concat_in_place(
             [kernel] = writers.pop(sources[first])
             position = list(unflatten(kernel.offset, copy.shape))
         else:
-            kernel = Kernel(copy, choose_tile(copy, destination), result_of(copy.dtype), 0, copy, ())
+            kernel = Kernel(copy, result_of(copy.dtype), 0, copy, ())
             position = list(axes(copy.shape))
         position[axis] += bounds[first]
         offset, names = flatten(position, node.shape), merge_sources(kernel.sources, node.sources)
@@ -92,17 +93,17 @@ def _is_temporary(node: Node, kept: set[Node]) -> bool:
     return bool(node.operands) and node not in kept
 
 
-def _peak(kernels: list[Kernel], kept: set[Node]) -> int:
+def peak_bytes(kernels: list[Kernel], kept: set[Node]) -> int:
     readers = Counter(node for kernel in kernels for node in kernel.inputs)
     live: set[Node] = set()
     peak = total = 0
     for kernel in kernels:
         if _is_temporary(kernel.output, kept) and kernel.output not in live:
             live.add(kernel.output)
-            total += max_elements(kernel.output.shape)
+            total += kernel.output.max_bytes
         peak = max(peak, total)
         readers.subtract(kernel.inputs)
-        total -= sum(max_elements(node.shape) for node in kernel.inputs if node in live and not readers[node])
+        total -= sum(node.max_bytes for node in kernel.inputs if node in live and not readers[node])
     return peak
 
 
@@ -119,10 +120,8 @@ def _frugal_order(kernels: list[Kernel], kept: set[Node]) -> list[Kernel]:
     def pays(kernel: Kernel) -> bool:
         if kernel in order or any(unwritten[node] for node in kernel.inputs):
             return False
-        freed = sum(
-            max_elements(node.shape) for node in kernel.inputs if _is_temporary(node, kept) and unread[node] == 1
-        )
-        return freed >= max_elements(kernel.output.shape) * _is_temporary(kernel.output, kept)
+        freed = sum(node.max_bytes for node in kernel.inputs if _is_temporary(node, kept) and unread[node] == 1)
+        return freed >= kernel.output.max_bytes * _is_temporary(kernel.output, kept)
 
     for first in kernels:
         pending = [first]
@@ -139,7 +138,7 @@ def _frugal_order(kernels: list[Kernel], kept: set[Node]) -> list[Kernel]:
 
 def overwrite_dead_inputs(kernels: list[Kernel], kept: set[Node], destination: Destination) -> list[Kernel]:
     """A kernel works in place where it reads each element of a dying tensor just before it writes that same place."""
-    if destination.texels or destination.half or len(set(kernels)) < len(kernels):
+    if destination.texels or len(set(kernels)) < len(kernels):
         return kernels
     last_reader = {node: kernel for kernel in kernels for node in kernel.inputs}
     result = []
@@ -152,12 +151,13 @@ def overwrite_dead_inputs(kernels: list[Kernel], kept: set[Node], destination: D
             for node in dict.fromkeys(load.node for load in own)
             if last_reader[node] is kernel
             and _is_temporary(node, kept)
+            and node.encoding is output.encoding is Encoding.WORD
             and (node.dtype, ix.product(node.shape)) == (output.dtype, ix.product(output.shape))
             and (isinstance(anchor, Map) or node not in anchor.inputs)
             and all(_offset(load) == kernel.offset for load in own if load.node is node)
         )
         # In a product's epilogue, each load would have to wait for the store before it.
-        blocked |= destination.target == "webgpu" and not isinstance(anchor, Map) and not destination.favor_memory
+        blocked |= destination.traits.workgroups and not isinstance(anchor, Map) and not destination.favor_memory
         possible = _is_temporary(output, kept) and not kernel.partial and not blocked
         result.append(dataclasses.replace(kernel, overwrites=next(dying, None)) if possible else kernel)
     return result

@@ -1,6 +1,7 @@
 """What the plans of one bundle share, and how the IR's sizes are written into a manifest."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from gpuconv.bundle import manifest
 from gpuconv.bundle.store import Bytes, describe_blob
@@ -12,7 +13,6 @@ from gpuconv.ir.index import Atom, Call, Index, Symbol
 class Assets:
     blobs: list[manifest.Blob] = field(default_factory=list)
     data: list[Bytes] = field(default_factory=list)
-    kernels: list[manifest.Kernel] = field(default_factory=list)
 
     def add_blob(self, stem: str, extension: str, data: Bytes) -> int:
         blob = describe_blob(stem, extension, data)
@@ -22,6 +22,7 @@ class Assets:
         return self.blobs.index(blob)
 
 
+@lru_cache(maxsize=1 << 12)
 def encode_size(size: Index) -> manifest.Size:
     for symbol in ix.symbols(size):
         if size == symbol.size:

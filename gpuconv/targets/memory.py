@@ -1,27 +1,27 @@
 """Gives every tensor of a schedule a view into a pool: a buffer, a texture, or a stretch of linear memory."""
 
 import dataclasses
-import hashlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from functools import lru_cache
+from itertools import zip_longest
 
 from gpuconv.bundle import manifest
 from gpuconv.bundle.manifest import Io, Memory, Pool, View
 from gpuconv.ir import index as ix
-from gpuconv.ir.control import Read, statements
-from gpuconv.ir.dtypes import FLOAT16, storage_type
-from gpuconv.ir.nodes import Constant, Node, Variable
-from gpuconv.ir.shape import max_elements
+from gpuconv.ir.control import Read, changes, statements
+from gpuconv.ir.dtypes import Encoding
+from gpuconv.ir.index import Index
+from gpuconv.ir.nodes import Node, Variable
+from gpuconv.ir.shape import Shape, max_elements
 from gpuconv.layout.allocate import Allocation, Lifetime, aligned, allocate, lower_bound
 from gpuconv.schedule import Schedule
 from gpuconv.schedule.kernel import Kernel
-from gpuconv.schedule.split import Piece
-from gpuconv.target import MIB
-from gpuconv.targets.assets import Assets, encode_size
+from gpuconv.schedule.splitting.splitter import Piece
+from gpuconv.targets.assets import encode_size
+from gpuconv.targets.weights import Places, Shard
 
-_BLOB_BYTES = 32 * MIB  # small enough to stream and to cache, large enough to be few
+_allocated = lru_cache(maxsize=16)(allocate)  # variants that differ only in their tiles ask the same
 _WORTH_KEEPING_APART = 1.3  # times the lower bound
 
 
@@ -31,16 +31,15 @@ class Rules:
 
     alignment: int
     max_pool_bytes: int
-    must_part: Callable[[Kernel], Sequence[Node]] = lambda kernel: ()  # inputs that cannot share the output's pool
-    should_part: Callable[[Kernel], Sequence[Node]] = lambda kernel: ()  # inputs that are read faster if they do not
+    keep_apart: Callable[[Kernel], Sequence[Node]] = lambda kernel: ()  # inputs that cannot share the output's pool
+    prefer_apart: Callable[[Kernel], Sequence[Node]] = lambda kernel: ()  # inputs that are read faster if they do not
     channels: Callable[[Node], int] = lambda node: 4  # of a texel; a pool holds one kind
-    halves: Collection[Node] = ()  # 16 bits on the device
-    widened: Collection[Node] = ()  # weights that are 16 bits in the blob alone
+    word_bytes: bool = False  # every element takes four bytes, whatever its encoding
 
 
 class MemoryPlan:
     def __init__(
-        self, schedule: Schedule, rules: Rules, assets: Assets, *, status: bool = False, sizes: bool = False
+        self, schedule: Schedule, rules: Rules, weights: Places, *, status: bool = False, sizes: bool = False
     ) -> None:
         """With `status` and `sizes`, there are views for the status word and for the symbols' values."""
         self.rules = rules
@@ -49,10 +48,13 @@ class MemoryPlan:
         self.view_of: dict[Node, int] = {}
         self.spans: dict[Node, tuple[int, int]] = {}  # of the intermediates, in steps
         graph = schedule.graph
+        self._inner = set(changes(graph.control))
 
         self._place("inputs", [node for node in graph.inputs if not isinstance(node, Variable)])
-        for node in graph.inputs:
-            self._place("state", [node] if isinstance(node, Variable) else [])
+        for pieces in schedule.inputs:
+            for number, piece in enumerate(pieces):
+                if isinstance(piece.node, Variable):
+                    self._place_state(piece, f"{piece.node.name}#{number}", graph.filled.get(piece.node.name))
         read = [statement.node for statement in statements(graph.control) if isinstance(statement, Read)]
         *groups, rest = self._parted([*graph.outputs.values(), *read], schedule.kernels)
         for group in groups:
@@ -67,18 +69,14 @@ class MemoryPlan:
         )
         self.io = Io(list(map(self._pieces, schedule.inputs)), outputs, word, values)
 
-        constants = [
-            n for n in dict.fromkeys(n for kernel in schedule.kernels for n in kernel.inputs) if isinstance(n, Constant)
-        ]
-        self._place_weights([node for node in constants if node not in rules.widened], assets, False)
-        self._place_weights([node for node in constants if node in rules.widened], assets, True)
+        self._place_weights([node for kernel in schedule.kernels for node in kernel.inputs], weights)
         self.memory = self._place_intermediates(schedule.kernels, schedule.loops)
 
     def pool_of(self, node: Node) -> int:
         return self.views[self.view_of[node]].pool
 
     def byte_size(self, node: Node) -> int:
-        return max_elements(node.shape) * (2 if node in self.rules.halves else 4)
+        return 4 * max_elements(node.shape) if self.rules.word_bytes else node.max_bytes
 
     def _padded(self, node: Node) -> int:
         """Whole vectors, and never nothing, which wgpu cannot bind."""
@@ -89,27 +87,44 @@ class MemoryPlan:
             manifest.Piece(self.view_of[p.node], list(p.start), list(map(encode_size, p.node.shape))) for p in pieces
         ]
 
-    def add_view(self, pool: int, offset: int, size: int) -> int:
-        self.views.append(View(pool, offset, size))
+    def _used(self, node: Node, shape: Shape | None = None) -> manifest.Size:
+        """The bytes that a run needs, if that is known before it starts and is not always the same."""
+        count = ix.product(node.shape if shape is None else shape)
+        if not ix.symbols(count) or not self._inner.isdisjoint(ix.symbols(count)):
+            return None
+        return encode_size(count * (4 if self.rules.word_bytes else node.encoding.bits // 8))
+
+    def add_view(self, pool: int, offset: int, size: int, used: manifest.Size = None) -> int:
+        self.views.append(View(pool, offset, size, used))
         return len(self.views) - 1
 
-    def _place(self, role: str, nodes: Sequence[Node], extra: Sequence[int] = (), most: int | None = None) -> list[int]:
+    def _place(self, role: str, nodes: Sequence[Node], extra: Sequence[int] = ()) -> list[int]:
         """Lay views for the nodes, then of the extra sizes, end to end in new pools."""
-        most = min(most or self.rules.max_pool_bytes, self.rules.max_pool_bytes)
         views: list[int] = []
-        for size in [*map(self._padded, nodes), *extra]:
+        for size, used in zip_longest([*map(self._padded, nodes), *extra], map(self._used, nodes)):
             offset = aligned(self.pools[-1].bytes, self.rules.alignment) if views else 0
-            if not views or offset + size > most:
+            if not views or offset + size > self.rules.max_pool_bytes:
                 self.pools.append(Pool(role, 0, channels=self.rules.channels(nodes[0]) if nodes else 4))
                 offset = 0
             self.pools[-1] = dataclasses.replace(self.pools[-1], bytes=offset + size)
-            views.append(self.add_view(len(self.pools) - 1, offset, size))
+            views.append(self.add_view(len(self.pools) - 1, offset, size, used))
         self.view_of.update(zip(nodes, views))
         return views
 
+    def _place_state(self, piece: Piece, name: str, rows: Index | None) -> None:
+        """In a pool of its own, which can then grow at its end."""
+        node, size = piece.node, self._padded(piece.node)
+        half = node.encoding is Encoding.FLOAT16
+        self.pools.append(Pool("state", size, channels=self.rules.channels(node), name=name, half=half))
+        used = None
+        if rows is not None:
+            own = ix.minimum(ix.maximum(rows - piece.start[0], 0), node.shape[0])
+            used = self._used(node, (own, *node.shape[1:]))
+        self.view_of[node] = self.add_view(len(self.pools) - 1, 0, size, used)
+
     def _parted(self, outputs: list[Node], kernels: list[Kernel]) -> list[list[Node]]:
         """Groups that may each share a pool. One output may be computed from another."""
-        apart = {(node, kernel.output) for kernel in kernels for node in self.rules.must_part(kernel)}
+        apart = {(node, kernel.output) for kernel in kernels for node in self.rules.keep_apart(kernel)}
         groups: list[list[Node]] = [[]]
         for node in dict.fromkeys(outputs):
             fits = (group for group in groups if not any((a, node) in apart or (node, a) in apart for a in group))
@@ -118,27 +133,17 @@ class MemoryPlan:
             group.append(node)
         return groups
 
-    def _place_weights(self, constants: list[Constant], assets: Assets, widened: bool) -> None:
-        """Equal weights are stored once."""
-
-        def stored(node: Constant) -> np.ndarray:
-            dtype = FLOAT16 if widened or node in self.rules.halves else storage_type(node.dtype)
-            return np.ascontiguousarray(node.data, dtype).reshape(-1).view(np.uint8)
-
-        twins: dict[bytes, list[Constant]] = {}
-        for node in constants:
-            twins.setdefault(hashlib.sha256(stored(node).data).digest(), []).append(node)
-        groups = list(twins.values())
-        views = self._place("weights", [group[0] for group in groups], most=_BLOB_BYTES)
-        pools = dict.fromkeys(self.views[view].pool for view in views)
-        contents = {pool: bytearray(self.pools[pool].bytes >> widened) for pool in pools}
-        for group, number in zip(groups, views):
-            view, data = self.views[number], stored(group[0])
-            np.frombuffer(contents[view.pool], np.uint8)[view.offset >> widened :][: len(data)] = data
-            self.view_of.update(dict.fromkeys(group, number))
-        for pool, content in contents.items():
-            blob = assets.add_blob("weights", "bin", content)
-            self.pools[pool] = dataclasses.replace(self.pools[pool], blob=blob, widen=widened)
+    def _place_weights(self, nodes: list[Node], weights: Places) -> None:
+        pools: dict[Shard, int] = {}
+        views: dict[tuple[Shard, int], int] = {}
+        for node in filter(weights.__contains__, nodes):
+            shard, offset = place = weights[node]
+            if shard not in pools:
+                pools[shard] = len(self.pools)
+                self.pools.append(Pool("weights", shard.bytes, shard.blob, shard.widen))
+            if place not in views:
+                views[place] = self.add_view(pools[shard], offset, self._padded(node))
+            self.view_of[node] = views[place]
 
     def _place_intermediates(self, kernels: list[Kernel], loops: list[tuple[int, int]]) -> Memory:
         home: dict[Node, Node] = {}  # a tensor that is written in place lives in its predecessor's memory
@@ -166,7 +171,7 @@ class MemoryPlan:
             group = {node: life for node, life in lifetimes.items() if self.rules.channels(node) == channels}
             allocation = self._allocate(group, home, kernels)
             for node, (pool, offset) in zip(group, allocation.places):
-                self.view_of[node] = self.add_view(len(self.pools) + pool, offset, self._padded(node))
+                self.view_of[node] = self.add_view(len(self.pools) + pool, offset, self._padded(node), self._used(node))
             self.pools += [Pool("scratch", size, channels=channels) for size in allocation.pool_sizes]
             total += allocation.total
         self.view_of.update({node: self.view_of[owner] for node, owner in home.items()})
@@ -181,11 +186,13 @@ class MemoryPlan:
             owners = ((home.get(node), home.get(kernel.output)) for kernel in chosen for node in inputs(kernel))
             return [(numbers[a], numbers[b]) for a, b in owners if a in numbers and b in numbers and a and b]
 
-        required = pairs(kernels, rules.must_part)
-        wishes = pairs(sorted(kernels, key=lambda kernel: -ix.high(kernel.flops)), rules.should_part)
+        required = pairs(kernels, rules.keep_apart)
+        wishes = pairs(sorted(kernels, key=lambda kernel: -ix.high(kernel.flops)), rules.prefer_apart)
         bound = lower_bound([dataclasses.replace(life, size=aligned(life.size, rules.alignment)) for life in lifetimes])
         for count in dict.fromkeys([len(wishes), len(wishes) // 2, len(wishes) // 8, 0]):
-            allocation = allocate(lifetimes, required + wishes[:count], rules.max_pool_bytes, rules.alignment)
+            allocation = _allocated(
+                tuple(lifetimes), (*required, *wishes[:count]), rules.max_pool_bytes, rules.alignment
+            )
             if allocation.total <= _WORTH_KEEPING_APART * bound:
                 break
         return allocation

@@ -6,14 +6,15 @@ import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from gpuconv.bundle import manifest
 from gpuconv.errors import LimitError
 from gpuconv.ir.control import Assign, Block, Guard, If, Loop, Read
+from gpuconv.ir.dtypes import Encoding
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Input, MatMul, Node
 from gpuconv.ir.shape import describe
-from gpuconv.options import Destination
 from gpuconv.schedule import Schedule
 from gpuconv.schedule.flow import Run
 from gpuconv.schedule.kernel import Kernel
@@ -65,17 +66,17 @@ class Catalogue:
         # Names come from the model: none may end the comment, or continue it with a backslash.
         return "".join("// " + re.sub(r"[^ -\[\]-~]", "?", line.replace("×", "x")) + "\n" for line in lines)
 
-    def add_shaders(self, assets: Assets, target: str, extension: str, prefix: str = "") -> int:
-        """Put the kernels in one file, which compresses well and is one download. Returns the first one's number."""
+    def add_shaders(self, assets: Assets, target: str, extension: str, prefix: str = "") -> list[manifest.Kernel]:
+        """Put the kernels in one file, which compresses well and is one download."""
         codes = [(prefix + self.header(item) + item.source + "\n").encode() for item in self.firsts]
-        blob, first, offset = assets.add_blob(target, extension, b"".join(codes)), len(assets.kernels), 0
-        for item, code in zip(self.firsts, codes):
-            assets.kernels.append(manifest.Kernel(self.names[item.source], blob, offset, len(code), item.bindings))
-            offset += len(code)
-        return first
+        blob, offsets = assets.add_blob(target, extension, b"".join(codes)), accumulate(map(len, codes), initial=0)
+        return [self.kernel(item, blob, offset, len(code)) for item, code, offset in zip(self.firsts, codes, offsets)]
 
-    def steps(self, first: int) -> list[manifest.Step]:
-        numbers = {source: first + number for number, source in enumerate(self.names)}
+    def kernel(self, item: Written, blob: int, offset: int = 0, size: int = 0) -> manifest.Kernel:
+        return manifest.Kernel(self.names[item.source], blob, offset, size, item.bindings, item.kernel.kind)
+
+    def steps(self) -> list[manifest.Step]:
+        numbers = {item.source: number for number, item in enumerate(self.firsts)}
         return [
             manifest.Step(
                 op="run",
@@ -98,22 +99,23 @@ def origin(node: Node) -> str:
 
 def assemble(
     schedule: Schedule,
-    destination: Destination,
     memory: MemoryPlan,
     assets: Assets,
     steps: list[manifest.Step],
     messages: Sequence[str],
     uses: Mapping[str, Sequence[int]],
     texture_width: int | None = None,
+    features: Sequence[str] = (),
 ) -> manifest.Plan:
     """`uses` is what the plan takes of each limit. Comparing that with the limits is the last check on a plan."""
+    destination = schedule.variant
     needs = {key: max(values, default=0) for key, values in uses.items()}
     for key, need in needs.items():
         if need > (limit := getattr(destination.limits, key)):
             raise LimitError(f"the model needs {key} to be at least {need}, and it is {limit}")
     return manifest.Plan(
         target=destination.target,
-        requires=manifest.Requirements([], needs),
+        requires=manifest.Requirements(list(features), needs),
         bounds_checks=destination.bounds_checks,
         guards=[manifest.Guard(encode_size(guard.zero), guard.message) for guard in schedule.graph.guards],
         pools=memory.pools,
@@ -125,6 +127,8 @@ def assemble(
         notes=assets.add_blob("notes", "json", _notes(schedule, memory, texture_width)),
         texture_width=texture_width,
         control=None if all(isinstance(s, Run) for s in schedule.program) else _control(schedule.program, memory),
+        gpus=[destination.gpu.name] if destination.traits.workgroups else [],
+        sizes=[manifest.Bound(encode_size(size), most) for size, most in schedule.sizes.bounds],
     )
 
 
@@ -165,7 +169,9 @@ def _notes(schedule: Schedule, memory: MemoryPlan, texture_width: int | None) ->
             {
                 "name": origin(node),
                 "role": pool.role,
-                "dtype": "float16" if node in memory.rules.halves else node.dtype.name,
+                "dtype": node.dtype.name
+                if memory.rules.word_bytes or node.encoding is Encoding.WORD
+                else node.encoding.label,
                 "shape": [dim if isinstance(dim, int) else str(dim) for dim in node.shape],
                 "layout": layout,
                 "piece": schedule.piece_labels.get(node),

@@ -327,7 +327,7 @@ def test_builds_under_vite(visit, bundle, tmp_path):
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_runtime_is_small(bundle, target):
     files = bundle.files()
-    names = "gpuconv.js", "gpuconv-files.js", "gpuconv-tensors.js", f"gpuconv-{target}.js"
+    names = "gpuconv.js", f"gpuconv-{target}.js"
     assert sum(len(gzip.compress(files[name])) for name in names) <= 10_000
 
 

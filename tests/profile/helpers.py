@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import onnx
 
-from gpuconv import compiler
+from gpuconv.schedule import Scheduler
 
 # Markup of every kind that a report is written in, and a terminal's escape.
 HOSTILE = "[bold red]a[/]</td><script>document.title='x'</script>&lt;|`b`*c*]]>\x1b[2J"
@@ -40,18 +40,17 @@ def save_network(path, names=None):
 
 def plant_fault(monkeypatch, is_faulty, factor=1.1):
     """Scale the result of each kernel whose source nodes satisfy `is_faulty`."""
-    schedule = compiler.schedule
+    schedules = Scheduler.schedules
 
     def spoil(kernel):
         return (
             dataclasses.replace(kernel, epilogue=kernel.epilogue * factor) if is_faulty({*kernel.sources}) else kernel
         )
 
-    def schedule_wrongly(*arguments):
-        right = schedule(*arguments)
-        return dataclasses.replace(right, kernels=list(map(spoil, right.kernels)))
+    def schedule_wrongly(scheduler):
+        return [dataclasses.replace(right, kernels=list(map(spoil, right.kernels))) for right in schedules(scheduler)]
 
-    monkeypatch.setattr(compiler, "schedule", schedule_wrongly)
+    monkeypatch.setattr(Scheduler, "schedules", schedule_wrongly)
 
 
 def timings(kernels=(6.0, 3.0, 1.0), seed=0, adapter="GPU", kind="discrete", cores=2.0, noise=0.03):

@@ -36,7 +36,8 @@ def test_a_steady_run_creates_nothing_and_submits_once(monkeypatch):
             return getattr(library, name)
 
     with gpuconv.Session(convert()) as session:
-        session.run(feed())
+        for n in 8, 40, 12:  # each plan is loaded, and its memory grown, by the first run that needs it
+            session.run(feed(n))
         for module, name in (native, "lib"), (native, "libf"), (_api, "libf"):
             monkeypatch.setattr(module, name, Spy())
         for n in 8, 40, 12:

@@ -9,7 +9,7 @@ from gpuconv.ir import ops
 from gpuconv.ir.index import Symbol
 from gpuconv.nn import linear, movement, reduction
 from gpuconv.options import Destination
-from gpuconv.schedule.tiles import AttentionTile, Choice, ElementTile, GemmTile, ReduceTile
+from gpuconv.schedule.tiling.tiles import AttentionTile, Choice, ElementTile, GemmTile, ReduceTile
 from gpuconv.target import Limits
 from tests.graphs import normal, trace
 
@@ -68,7 +68,7 @@ def biased_attention(q, k, v, mask):
 
 
 def layers(x):
-    hidden = ops.gelu(linear.matmul(x, weights(x, 64, 72) * 0.1))
+    hidden = ops.gelu(linear.matmul(x, weights(x, 64, 72) * 0.1) + weights(x, 72))
     return linear.matmul(reduction.standardize(hidden, [-1], 1e-5), weights(x, 72, 64)) + x
 
 

@@ -159,7 +159,7 @@ class Scope:
             if missing := [name for name in outputs if name and name not in results]:
                 raise UnsupportedError(f"its output {missing[0]!r} cannot be computed")
         except Error as error:
-            raise type(error)(str(error) if self.caller else f"{label}: {error}") from None
+            raise error.reworded(str(error) if self.caller else f"{label}: {error}") from None
         except MALFORMED as error:
             raise ModelError(f"{label} is malformed: {error}") from error
         finally:

@@ -55,7 +55,7 @@ def building(builder: Builder, operator: str, name: str, aliases: Sequence[str] 
     try:
         yield
     except Error as error:
-        raise type(error)(f"{operator} node {name!r}: {error}") from None
+        raise error.reworded(f"{operator} node {name!r}: {error}") from None
     except MALFORMED as error:
         raise ModelError(f"{operator} node {name!r} is malformed: {error}") from error
     finally:

@@ -11,7 +11,7 @@ from gpuconv.importers.tflite.reader import Tensor
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.dtypes import FLOAT32, INT32, extremes
-from gpuconv.nn.quantization import dequantize
+from gpuconv.nn.quantization import dequantize_along
 
 
 def real_value(builder: Builder, tensor: Tensor) -> Value:
@@ -27,7 +27,8 @@ def real_value(builder: Builder, tensor: Tensor) -> Value:
     zeros, scales = np.reshape(grid.zeros, shape), np.reshape(grid.scales, shape)
     if data.itemsize > 1:
         return builder.constant((data - zeros) * scales, FLOAT32)
-    return dequantize(builder.constant(data), builder.constant(scales, FLOAT32), builder.constant(zeros, INT32))
+    parameters = builder.constant(scales.ravel(), FLOAT32), builder.constant(zeros.ravel(), INT32)
+    return dequantize_along(builder.constant(data), *parameters, axis, 0, FLOAT32)
 
 
 def from_codes(codes: Value, tensor: Tensor) -> Value:

@@ -16,11 +16,12 @@ from gpuconv.profile.verify.diagnose import diagnose, new_finding
 from gpuconv.profile.verify.difference import difference, finite_or_none, worst_error
 from gpuconv.profile.verify.references import choose_reference
 from gpuconv.profile.verify.state import check_state
-from gpuconv.profile.verify.subject import Subject, compile_model
+from gpuconv.profile.verify.subject import Subject, compile_model, one_entry
 from gpuconv.progress import Progress, quiet
 from gpuconv.runtime.adapters import Adapter
 from gpuconv.runtime.feed import check_inputs
 from gpuconv.runtime.session import Session
+from gpuconv.runtime.variants import describe_variant
 
 REPORT_VERSION = 1
 _SINGLE_TOLERANCE, _HALF_TOLERANCE = 1e-4, 1e-2
@@ -44,6 +45,8 @@ def verify(
     `bundle` is what `model` converted to with that interface and destination.
     """
     given = dict(inputs or {})
+    if interface.entries:
+        bundle, model, interface = one_entry(bundle, model, interface, destination)
     with Session(bundle, target=destination.target, adapter=adapter, progress=progress) as session:
         progress("running", 0, None)
         sizes = chosen_sizes(bundle.manifest, Interface(), given)
@@ -77,6 +80,8 @@ def verify(
         "version": REPORT_VERSION,
         "adapter": describe_adapter(session.adapter),
         "target": session.target,
+        "variant": describe_variant(session.variant),
+        "not_checked": _not_checked(destination),
         "reference": about,
         "inputs": {name: list(array.shape) for name, array in feed.items()},
         "made_up": [name for name in feed if name not in given],
@@ -105,6 +110,12 @@ def verify(
     except Error as error:  # the mismatch stands, even if the model does not fit with every tensor in view
         diagnosis, files = {"finding": new_finding("unknown", f"The search for it stopped: {error}")}, {}
     return report | diagnosis, files
+
+
+def _not_checked(destination: Destination) -> list[str]:
+    if destination.half and "float16" not in destination.traits.encodings:
+        return [f"float16 activations, which only webgpu has: {destination.target} keeps them in 32 bits"]
+    return []
 
 
 def _after_overflow(

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from gpuconv import compiler
 from gpuconv.bundle import Bundle
-from gpuconv.compiler import Compilation
 from gpuconv.errors import InputError
 from gpuconv.importers import detect_format, import_model
 from gpuconv.ir import interpreter
@@ -79,8 +79,28 @@ class Subject:
 
 
 def compile_model(model: Any, interface: Interface, destination: Destination) -> Bundle:
-    compilation = Compilation()
-    compilation.read(model, interface)
-    kept = destination.keep_fp32 & compilation.sources  # a part of a model lacks some of its nodes
-    compilation.lay_out([dataclasses.replace(destination, keep_fp32=kept)])
-    return compilation.emit()
+    read = compiler.read(model, interface)
+    kept = destination.keep_fp32 & read.sources  # a part of a model lacks some of its nodes
+    return compiler.emit(compiler.schedule(read, [dataclasses.replace(destination, keep_fp32=kept)]))
+
+
+def one_entry(
+    bundle: Bundle, model: Path, interface: Interface, destination: Destination
+) -> tuple[Bundle, Path, Interface]:
+    """The bundle's entry as a model of its own. What it writes for other entries can be seen only in a fresh bundle."""
+    manifest = bundle.manifest
+    own = {state.input: state.output for state in manifest.state if state.output and not state.unread}
+    alone = dataclasses.replace(interface, entries={}, seen=set(), state=own)
+    if manifest.entry in interface.entries:
+        model, alone = Path(interface.entries[manifest.entry]), dataclasses.replace(alone, outputs=())
+    if len(own) < len(manifest.state):
+        fresh = compile_model(model, alone, destination)
+        bundle = Bundle(
+            dataclasses.replace(
+                fresh.manifest,
+                entry=manifest.entry,
+                variants=[dataclasses.replace(variant, entry=manifest.entry) for variant in fresh.manifest.variants],
+            ),
+            fresh.blobs,
+        )
+    return bundle, model, alone

@@ -39,6 +39,7 @@ def _show(report: Mapping[str, Any], out: Console) -> None:
     rows += [("", reference["note"])] if reference["note"] else []
     for name, shape in report["inputs"].items():
         rows.append(("input", f"{name} {shape}" + (", made up" if name in report["made_up"] else "")))
+    rows += [("not checked", text) for text in report.get("not_checked", ())]
     out.print(facts(rows))
     out.print()
     listing = table(["output", "shape"], ["error"])

@@ -6,17 +6,21 @@ let model;
 /** @type {import("../js/gpuconv.js").Inputs} */
 let inputs;
 
-/** @param {import("../js/gpuconv.js").Target} target */
-export async function open(target) {
+/** @type {string} */
+let entry;
+
+/** @param {import("../js/gpuconv.js").Options} options */
+export async function open(options) {
   let [downloaded, start] = [0, performance.now()];
   const onProgress = () => (downloaded = performance.now() - start);
-  model = await (await import(runtime)).load("./", { targets: [target], cache: false, onProgress });
-  return { upload: downloaded / 1e3, compile: (performance.now() - start - downloaded) / 1e3 };
+  model = await (await import(runtime)).load("./", { ...options, cache: false, onProgress });
+  const seconds = { upload: downloaded / 1e3, compile: (performance.now() - start - downloaded) / 1e3 };
+  return { seconds, gpu: model.gpu, features: model.features };
 }
 
-/** @param {[string, string, number[], string][]} tensors Each with its name, array type, shape and file. */
-export async function feed(tensors) {
-  inputs = {};
+/** @param {[string, [string, string, number[], string][]]} call An entry, and each input's name, array type, shape and file. */
+export async function feed([chosen, tensors]) {
+  [entry, inputs] = [chosen, {}];
   for (const [name, type, shape, file] of tensors) {
     const bytes = await (await fetch(file)).arrayBuffer();
     inputs[name] = { shape, data: new /** @type {any} */ (globalThis)[type](bytes) };
@@ -24,8 +28,8 @@ export async function feed(tensors) {
 }
 
 export async function run() {
-  const outputs = await model.run(inputs);
-  return model.outputs.map(({ name }) => {
+  const outputs = await model.run(inputs, {}, { entry });
+  return model.entries[entry].outputs.map(({ name }) => {
     const { data, shape } = outputs[name];
     const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
     let text = "";
@@ -36,7 +40,7 @@ export async function run() {
 
 export async function timeRun() {
   const start = performance.now();
-  await model.run(inputs);
+  await model.run(inputs, {}, { entry });
   return performance.now() - start;
 }
 
@@ -45,5 +49,5 @@ export function stateShapes() {
 }
 
 export function timeParts() {
-  return model.time(inputs);
+  return model.time(inputs, { entry });
 }

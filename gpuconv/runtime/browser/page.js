@@ -1,11 +1,9 @@
 // The page of `gpuconv serve`.
-/** @import { Manifest } from "../js/internal.js" */
+/** @import { Manifest } from "../../../js/internal.js" */
 
-const [runtime, tensors] = ["./gpuconv.js", "./gpuconv-tensors.js"]; // the bundle's own copy
+const runtime = "./gpuconv.js"; // the bundle's own copy
 /** @type {typeof import("../js/gpuconv.js")} */
-const { load } = await import(runtime);
-/** @type {typeof import("../js/gpuconv-tensors.js")} */
-const { evaluate } = await import(tensors);
+const { load, evaluate } = await import(runtime);
 /** @type {Manifest} */
 const manifest = await (await fetch("manifest.json")).json();
 const status = /** @type {HTMLElement} */ (document.querySelector("#status"));

@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
@@ -41,6 +42,7 @@ class Queue:
         self._up, self._down = Ring(self.gpu.device, upload=True), Ring(self.gpu.device, upload=False)
         self._numbers_buffer: Any = None
         self.bound: dict[Hashable, Any] = {}  # kernels' bind groups
+        self.weights: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()  # of sessions, by hash
         self._fences: deque[Mapped] = deque()
         self._failure: DeviceError | None = None
         self._begin()

@@ -1,94 +1,66 @@
-"""Replays a plan. Everything is created up front, so that a run only copies in, submits once and copies out."""
+"""Replays a plan. Once its memory fits, a run only copies in, submits once and copies out."""
 
 import dataclasses
 import math
 import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpuconv.bundle import Bundle
-from gpuconv.bundle.manifest import Plan, Pool
+from gpuconv.bundle.manifest import Plan
 from gpuconv.progress import Progress
-from gpuconv.runtime.device.pool import Pool as DevicePool
-from gpuconv.runtime.device.queue import Queue
 from gpuconv.runtime.process import uninterrupted
-from gpuconv.runtime.program import Box, Program, Sized, weights_of
+from gpuconv.runtime.program import Box, Program, Sized
 from gpuconv.runtime.webgpu.device import device_errors, driver
 from gpuconv.runtime.webgpu.link import Commands, Copy, Dispatch, Link
+from gpuconv.runtime.webgpu.store import Held, WebGpuStore
 from gpuconv.runtime.webgpu.timing import has_timestamps, time_passes
 
-_USAGES = {
-    "scratch": "STORAGE",
-    "inputs": "STORAGE|COPY_DST",
-    "state": "STORAGE|COPY_DST",
-    "outputs": "STORAGE|COPY_SRC|COPY_DST",
-    "sizes": "UNIFORM|COPY_DST",
-}
 _COPY_GAP = 1 << 14  # copying this many idle bytes is cheaper than another command
 
 
 class WebGpuProgram(Program):
-    def __init__(self, bundle: Bundle, plan: Plan, queue: Queue, progress: Progress) -> None:
-        super().__init__(bundle, plan)
-        self.gpu, self._queue = queue.gpu, queue
-        self._recorded_on: Queue | None = None
-        self._buffers: list[Any] = []
-        self._links: list[Link] = []
-        self._release = weakref.finalize(self, _release, queue.pool, self._links, self._buffers)
-        self._release.atexit = False
-        try:
-            self._load(bundle, progress)
-        except BaseException:
-            self._release()
-            raise
-
-    def _load(self, bundle: Bundle, progress: Progress) -> None:
-        plan = self.plan
+    def __init__(self, bundle: Bundle, plan: Plan, store: WebGpuStore, progress: Progress) -> None:
+        super().__init__(bundle, plan, store)
+        self.store, self.gpu, self._queue = store, store.queue.gpu, store.queue
         self.timer = "timestamp queries" if has_timestamps(self.gpu.device) else self.timer
-        numbers = list(dict.fromkeys(step.kernel for step in plan.steps))
-        kernels = [(bundle.source(kernel), kernel.bindings) for kernel in (self.manifest.kernels[n] for n in numbers)]
-        self._pipelines: dict[int, Any] = {}
+        self._held: list[Held] = []
+        self._links: list[Link] = []
+        weakref.finalize(self, _close, self._links).atexit = False
+        kernels = {step.kernel: self.manifest.kernels[step.kernel] for step in plan.steps}
+        keys = {number: (bundle.source(kernel), plan.bounds_checks) for number, kernel in kernels.items()}
+        fresh = {key: (key[0], kernels[number].bindings) for number, key in keys.items() if key not in store.pipelines}
         with ThreadPoolExecutor(1) as loader:
-            uploading = loader.submit(self._upload, bundle)  # while the kernels compile
-            with self.timing("compile"), device_errors("compiling kernels"):
-                for number, pipeline in zip(numbers, self.gpu.pipelines(kernels, plan.bounds_checks)):
-                    self._pipelines[number] = pipeline
-                    progress("compiling kernels", len(self._pipelines), len(numbers))
+            uploading = loader.submit(store.upload, plan)  # while the kernels compile
+            with store.timing("compile"), device_errors("compiling kernels"):
+                compiled = self.gpu.pipelines(list(fresh.values()), plan.bounds_checks)
+                for done, (key, pipeline) in enumerate(zip(fresh, compiled), 1):
+                    store.pipelines[key] = pipeline
+                    progress("compiling kernels", done, len(fresh))
             progress("uploading weights", 0, None)
             uploading.result()
+        self._pipelines = {number: store.pipelines[key] for number, key in keys.items()}
 
-    def _upload(self, bundle: Bundle) -> None:
-        with self.timing("upload"), device_errors("allocating memory"):
-            for pool in self.plan.pools:
-                with self._queue:
-                    self._buffers.append(self._queue.pool.fresh(pool.bytes, partial(self._create_buffer, pool, bundle)))
-                    self._queue.stats.uploaded_bytes += pool.bytes * (pool.blob is not None)
+    def allocate(self) -> None:
+        self.close()
+        with self.store.timing("upload"), device_errors("allocating memory"):
+            self._held = [self.store.buffer(pool, number) for number, pool in enumerate(self.plan.pools)]
+            self._buffers = [held.buffer for held in self._held]
             self._bind_groups = [self._bind(step.kernel, step.views) for step in self.plan.steps]
             self._create_link()
             self.link.execute(Commands([], [], []))  # waits for the weights
 
     def close(self) -> None:
-        self.take_turn()
-        self._release()
-
-    def take_turn(self, queue: Queue | None = None) -> None:
-        """Send the runs that wait in any other queue than this, since the next must come after them."""
-        if self._recorded_on and self._recorded_on is not queue:
-            self._recorded_on.flush()  # which also waits for a flush that another thread has begun
-        self._recorded_on = queue
+        self.store.take_turn()
+        _close(self._links)
+        self._held = []
 
     def address(self, view: int, offset: int = 0) -> tuple[Any, int]:
         place = self.plan.views[view]
         return self._buffers[place.pool], place.offset + offset
-
-    def _create_buffer(self, pool: Pool, bundle: Bundle) -> Any:
-        if pool.blob is not None:
-            return self.gpu.device.create_buffer_with_data(data=weights_of(pool, bundle), usage="STORAGE")
-        return self.gpu.device.create_buffer(size=pool.bytes, usage=_USAGES[pool.role])
 
     def _bind(self, kernel: int, views: Sequence[int]) -> Any:
         entries = [
@@ -137,7 +109,7 @@ class WebGpuProgram(Program):
         return ranges
 
     def fill(self, view: int, data: np.ndarray) -> None:
-        self.take_turn()
+        self.store.take_turn()
         with device_errors("writing to the device"):
             self.gpu.device.queue.write_buffer(*self.address(view), data)
 
@@ -150,7 +122,7 @@ class WebGpuProgram(Program):
         commands = sized.commands
         if not (upload and compute and download):
             commands = Commands(commands.uploads * upload, commands.dispatches * compute, commands.downloads * download)
-        self.take_turn()
+        self.store.take_turn()
         with device_errors("running the model"):
             self.link.execute(commands)
         self._queue.count_trip(sized.sent * upload, sized.received * download)
@@ -171,10 +143,7 @@ class WebGpuProgram(Program):
             return min(time_passes(self.gpu.device, [dispatches * repeats] * 3)) / repeats
 
 
-def _release(pool: DevicePool, links: list[Link], buffers: list[Any]) -> None:
+def _close(links: list[Link]) -> None:
     with uninterrupted:
-        for link in links:
-            link.close()
-    for buffer in buffers:
-        pool.give_back(buffer, reusable=False)
-        buffer.destroy()
+        while links:
+            links.pop().close()

@@ -24,7 +24,7 @@ def record_run(
     """The outputs, and the runs on whose success they depend. Arrays among the values are uploaded at once."""
     manifest, io, queue = program.manifest, program.plan.io, device._queue
     sized = program.sized(sizes)
-    program.take_turn(queue)
+    program.store.take_turn(queue)
     with queue:
         feed = [
             (v if isinstance(v, Tensor) else Tensor(device, v.shape, v.dtype, v), np.dtype(tensor.storage), boxes)
@@ -38,10 +38,10 @@ def record_run(
             for box in boxes
             for whole, part, size in _runs(tensor.shape, box)
         ]
-        queue.add(copies, (), [tensor._buffer for tensor, _, _ in feed], [program])
+        queue.add(copies, (), [tensor._buffer for tensor, _, _ in feed], [program.store, program])
         faults = open_faults([faults, *(tensor._faults for tensor, _, _ in feed)])
     sized = program.sized(*program.replay(None, sizes))
-    program.take_turn(queue)
+    program.store.take_turn(queue)
     with queue:
         outputs = [
             Tensor(device, shape, np.dtype(tensor.dtype), None)
@@ -54,7 +54,7 @@ def record_run(
         if io.sizes is not None:
             numbers = np.array([*sized.sizes.values()], np.uint32)
             copies.append(Copy(*queue.numbers(numbers), *program.address(io.sizes), numbers.nbytes))
-        queue.add(copies, sized.commands.dispatches, (), [program])
+        queue.add(copies, sized.commands.dispatches, (), [program.store, program])
         copies = [
             Copy(*program.address(box.view, part), result._buffer, whole, size)
             for result, boxes in zip(outputs, sized.outputs)
@@ -66,7 +66,7 @@ def record_run(
             word = queue.buffer(4)
             copies += [Copy(*program.address(io.status), word, 0, 4), Copy(None, 0, *program.address(io.status), 4)]
             written.append(word)
-        queue.add(copies, (), (), [program, *written])
+        queue.add(copies, (), (), [program.store, program, *written])
         if io.status is not None:
             faults += (queue.read(word, 0, 4, partial(_raise_fault, program.plan)),)
             queue.pool.give_back(word)

@@ -15,9 +15,8 @@ from gpuconv.ir.index import Index, Var
 from gpuconv.ir.lanes import LANE, offset_of
 from gpuconv.ir.nodes import Input, Map, MatMul, Operand, Reduce
 from gpuconv.ir.shape import axis_vars, flatten, unflatten
-from gpuconv.layout.sgemm import PANEL
+from gpuconv.layout.matrices import PANEL
 from gpuconv.schedule.kernel import Kernel
-from gpuconv.schedule.sizes import typical
 from gpuconv.targets.wasm.wat import Module, Wat
 
 _MAX_WINDOW = 49
@@ -28,9 +27,9 @@ _ENOUGH_ITEMS = 32
 
 
 class Loops(Wat):
-    def __init__(self, kernel: Kernel, module: Module) -> None:
+    def __init__(self, kernel: Kernel, module: Module, typical: Callable[[Index], int]) -> None:
         super().__init__(module)
-        self.kernel = kernel
+        self.kernel, self.typical = kernel, typical
         self.count: Index = 1
         self.workspace = 0  # bytes that each thread needs
         self.pointers[kernel.output] = self.pointer("out0")
@@ -67,7 +66,7 @@ class Loops(Wat):
     def _elementwise(self) -> None:
         shape = self.kernel.anchor.shape
         *rows, length = shape or (1,)
-        if typical(ix.product(rows)) < _MANY_ROWS and typical(length) > 1024 and length % 4 == 0:
+        if self.typical(ix.product(rows)) < _MANY_ROWS and self.typical(length) > 1024 and length % 4 == 0:
             with self._items([*rows, length // 4]) as place:
                 position = [*place[:-1], place[-1] * 4 + LANE]
                 self._store(position, self._element(position))
@@ -130,11 +129,13 @@ class Loops(Wat):
         count, m, n = node.shape
         tall = min(ix.high(m), _ROWS)
         tall = next((rows for rows in (tall, 4) if isinstance(m, int) and m % rows == 0), tall)
-        strips = max(min(_BLOCK_BYTES // (4 * ix.high(node.depth) * tall), -(-typical(m) // (4 * tall)), 16), 1)
+        strips = max(min(_BLOCK_BYTES // (4 * ix.high(node.depth) * tall), -(-self.typical(m) // (4 * tall)), 16), 1)
         height, panels = strips * tall, ix.ceil_div(n, PANEL)
         blocks = ix.ceil_div(m, height)
         gathered = not _has_plain_rows(a)
-        shares = min(-(-_ENOUGH_ITEMS // typical(count * blocks)), max(typical(panels) // (8 if gathered else 2), 1))
+        shares = min(
+            -(-_ENOUGH_ITEMS // self.typical(count * blocks)), max(self.typical(panels) // (8 if gathered else 2), 1)
+        )
         each = ix.ceil_div(panels, shares)
 
         with self._items([count, blocks, shares]) as (batch, block, share):
@@ -176,7 +177,8 @@ class Loops(Wat):
         batch, panel = where
         vectors = range(min(PANEL // 4, -(-ix.high(node.shape[2]) // 4)))
         totals = [[self.accumulator(const(0, node.dtype), True) for _ in vectors] for _ in rows]
-        unroll = next(n for n in (4, 3, 2, 1) if node.depth % n == 0)
+        word = window_period(node.operands[1].transpose([0, 2, 1])) or 1  # the steps of K in a word of codes
+        unroll = next(n for n in (word if 4 < word <= 16 else 4, 4, 3, 2, 1) if node.depth % n == 0)
         with self.loop("k", node.depth // unroll) as step:
             for k in (step * unroll + offset for offset in range(unroll)):
                 right = [node.operands[1].at([batch, k, panel * PANEL + 4 * vector + LANE]) for vector in vectors]

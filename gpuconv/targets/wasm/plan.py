@@ -1,4 +1,8 @@
-"""Turns a schedule into a WASM plan: one module that runs all the steps, since a call from the host is slow."""
+"""Turns schedules into WASM plans. One module runs the steps of them all, since a call from the host is slow.
+
+Memory holds the module's own counters and tables, the weights, a workspace for each thread, and then what the runtime
+places: the state, and the other pools of the plan that is running.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -9,106 +13,135 @@ from gpuconv.bundle import manifest
 from gpuconv.errors import LimitError, UsageError
 from gpuconv.ir import index as ix
 from gpuconv.layout.allocate import aligned
-from gpuconv.options import Destination
 from gpuconv.progress import Progress
 from gpuconv.schedule import Schedule
-from gpuconv.schedule.precision import half_weights
 from gpuconv.target import format_size
 from gpuconv.targets.assets import Assets
+from gpuconv.targets.distinct import Distinct
 from gpuconv.targets.memory import MemoryPlan, Rules
 from gpuconv.targets.plan import Catalogue, Written, assemble
 from gpuconv.targets.wasm.loops import Loops
 from gpuconv.targets.wasm.threads import COUNTER_BYTES, MAX_THREADS, driver, step_call
 from gpuconv.targets.wasm.wat import CONSTANTS, COUNTERS, SIZES, STATUS, Module, Wat, with_multiply_add
+from gpuconv.targets.weights import pack_weights
 
 _LINE, _PAGE = 64, 1 << 16
 _MAX_MEMORY = 1 << 31
 _CHUNK_FLOPS = 40_000  # less work than this is not worth handing to another thread
 
 
-def emit_plan(schedule: Schedule, destination: Destination, assets: Assets, progress: Progress) -> manifest.Plan:
-    kernels, module = schedule.kernels, Module(schedule.graph.symbols)
-    if len(module.symbols) > (most := (CONSTANTS - SIZES) // 4):
-        raise LimitError(f"the model has {len(module.symbols)} sizes and conditions that vary, and WASM holds {most}")
-    loops = []
-    for number, kernel in enumerate(kernels):
-        progress("writing kernels", number, len(kernels))
-        loops.append(Loops(kernel, module))
+@dataclasses.dataclass
+class _Part:
+    """One plan's share of the module."""
 
-    progress("packing weights", 0, None)
-    memory = MemoryPlan(schedule, Rules(_LINE, _MAX_MEMORY, widened=half_weights(kernels, destination)), assets)
-    workspace, stride = (
-        _place_pools(memory, len(kernels), module),
-        aligned(max((k.workspace for k in loops), default=0), _LINE),
-    )
-    if (total := workspace + MAX_THREADS * stride) > _MAX_MEMORY:
+    schedule: Schedule
+    module: Module
+    memory: MemoryPlan
+    catalogue: Catalogue
+    workspace: int  # for each thread
+    first_step: int = 0
+    table: int = 0
+
+
+def emit_plans(schedules: Sequence[Schedule], assets: Assets, progress: Progress) -> list[manifest.Build]:
+    weights = pack_weights(schedules, schedules[0].variant, _LINE, _MAX_MEMORY, assets, progress)
+    constants: dict[int, int] = {}
+    parts = []
+    for number, schedule in enumerate(schedules):
+        progress("writing kernels", number, len(schedules))
+        memory = MemoryPlan(schedule, Rules(_LINE, _MAX_MEMORY, word_bytes=True), weights)
+        parts.append(_write(schedule, memory, Module([s.name for s in schedule.graph.symbols], constants=constants)))
+    workspace, stride = _place_pools(parts), aligned(max(part.workspace for part in parts), _LINE)
+    fixed = workspace + MAX_THREADS * stride
+    pools = [[pool for pool in part.memory.pools if pool.address is None] for part in parts]
+    state = {pool.name: aligned(pool.bytes, _LINE) for own in pools for pool in own if pool.name}
+    passing = max(sum(aligned(pool.bytes, _LINE) for pool in own if not pool.name) for own in pools)
+    if (total := fixed + sum(state.values()) + passing) > _MAX_MEMORY:
         raise LimitError(
             f"the model needs {format_size(total)}, and WASM has {format_size(_MAX_MEMORY)}; use smaller shapes"
         )
-
-    written = []
-    for loop in loops:
-        views = [memory.view_of[node] for node in [*loop.inputs, loop.kernel.output]]
-        access = ["read"] * len(loop.inputs) + ["write"]
-        written.append(Written(loop.kernel, loop.source, loop.inputs, views, access, [loop.count]))
-    catalogue = Catalogue(written)
-    pages = -(-total // _PAGE)
-    text = _module_text(catalogue, memory, module, pages, workspace, stride)
     progress("assembling", 0, None)
+    pages = -(-total // _PAGE)
+    text = _module_text(parts, constants, (-(-fixed // _PAGE), pages), workspace, stride)
     relaxed, plain = (
         assets.add_blob("wasm", "wasm", _assemble(with_multiply_add(text, fused))) for fused in (True, False)
     )
-    first = len(assets.kernels)
-    assets.kernels += [
-        manifest.Kernel(catalogue.names[item.source], plain, 0, 0, item.bindings) for item in catalogue.firsts
-    ]
-    plan = assemble(schedule, destination, memory, assets, catalogue.steps(first), module.messages, {})
-    return dataclasses.replace(plan, module=manifest.Module(relaxed, plain, pages, MAX_THREADS))
+    builds = []
+    for part in parts:
+        plan = assemble(part.schedule, part.memory, assets, part.catalogue.steps(), part.module.messages, {})
+        module = manifest.Module(relaxed, plain, pages, MAX_THREADS, part.first_step, part.table, fixed)
+        kernels = [part.catalogue.kernel(item, plain) for item in part.catalogue.firsts]
+        builds.append(manifest.Build(kernels, dataclasses.replace(plan, module=module)))
+    return builds
 
 
-def _place_pools(memory: MemoryPlan, steps: int, module: Module) -> int:
-    """Give every pool its address, after the module's own part of memory. Returns where the last one ends."""
-    end = own = aligned(COUNTERS + COUNTER_BYTES * steps, _LINE)
-    for number, pool in enumerate(memory.pools):
-        memory.pools[number] = dataclasses.replace(pool, address=end)
-        end += aligned(pool.bytes, _LINE)
-    memory.pools.append(manifest.Pool("control", own, address=0))
-    status, sizes = (
-        memory.add_view(len(memory.pools) - 1, *place) for place in ((STATUS, 16), (SIZES, CONSTANTS - SIZES))
-    )
-    memory.io = dataclasses.replace(
-        memory.io, status=status if module.messages else None, sizes=sizes if module.symbols else None
-    )
+def _write(schedule: Schedule, memory: MemoryPlan, module: Module) -> _Part:
+    if len(module.symbols) > (most := (CONSTANTS - SIZES) // 4):
+        raise LimitError(f"the model has {len(module.symbols)} sizes and conditions that vary, and WASM holds {most}")
+    distinct, written, workspace = Distinct(lambda kernel: Loops(kernel, module, schedule.variant.typical)), [], 0
+    for kernel in schedule.kernels:
+        loops, tensors = distinct.written(kernel)
+        inputs, workspace = [tensors[node] for node in loops.inputs], max(workspace, loops.workspace)
+        views = [memory.view_of[node] for node in [*inputs, kernel.output]]
+        written.append(Written(kernel, loops.source, inputs, views, ["read"] * len(inputs) + ["write"], [loops.count]))
+    return _Part(schedule, module, memory, Catalogue(written), workspace)
+
+
+def _place_pools(parts: Sequence[_Part]) -> int:
+    """Give the tables and the weights their addresses. Returns where the last of those ends."""
+    steps = 0
+    for part in parts:
+        part.first_step, steps = steps, steps + len(part.schedule.kernels)
+    end = COUNTERS + COUNTER_BYTES * steps
+    for part in parts:
+        part.table, end = end, end + 4 * (len(part.memory.views) + 2)
+    end = own = aligned(end, _LINE)
+    addresses: dict[int, int] = {}
+    for part in parts:
+        memory = part.memory
+        for number, pool in enumerate(memory.pools):
+            if pool.blob is not None:
+                if pool.blob not in addresses:
+                    addresses[pool.blob], end = end, end + aligned(pool.bytes, _LINE)
+                memory.pools[number] = dataclasses.replace(pool, address=addresses[pool.blob])
+        memory.pools.append(manifest.Pool("control", own, address=0))
+        status, sizes = (
+            memory.add_view(len(memory.pools) - 1, *place) for place in ((STATUS, 16), (SIZES, CONSTANTS - SIZES))
+        )
+        memory.io = dataclasses.replace(
+            memory.io, status=status if part.module.messages else None, sizes=sizes if part.module.symbols else None
+        )
     return end
 
 
 def _module_text(
-    catalogue: Catalogue, memory: MemoryPlan, module: Module, pages: int, workspace: int, stride: int
+    parts: Sequence[_Part], constants: dict[int, int], pages: tuple[int, int], workspace: int, stride: int
 ) -> str:
-    names, counts = catalogue.names, Wat(module)
-    calls = []
-    for number, item in enumerate(catalogue.written):
-        views: Sequence[manifest.View] = [memory.views[view] for view in item.views]
-        addresses = [(memory.pools[view.pool].address or 0) + view.offset for view in views]
-        [count] = item.grid
-        least = -(
-            -_CHUNK_FLOPS * max(ix.high(count), 1) // max(ix.high(item.kernel.flops + item.kernel.traffic // 4), 1)
-        )
-        calls.append(step_call(number, names[item.source], addresses))
-        counts.code.line(
-            f"(call $step (i32.const {number}) {counts.index(count)} (i32.const {least}) work0 start0 stop0)"
-        )
-    constants = np.repeat(np.array(list(module.constants), np.int32), 4).tobytes()
+    sources = dict.fromkeys(item.source for part in parts for item in part.catalogue.firsts)
+    names = {source: f"kernel_{number}" for number, source in enumerate(sources)}
+    calls, plans = [], list[str]()
+    for part in parts:
+        counts = Wat(part.module)
+        for number, item in enumerate(part.catalogue.written, part.first_step):
+            [count] = item.grid
+            work = max(ix.high(item.kernel.flops + item.kernel.traffic // 4), 1)
+            least = -(-_CHUNK_FLOPS * max(ix.high(count), 1) // work)
+            calls.append(step_call(number, names[item.source], [part.table + 4 * view for view in item.views]))
+            counts.code.line(
+                f"(call $step (i32.const {number}) {counts.index(count)} (i32.const {least}) work0 start0 stop0)"
+            )
+        plans.append(f"(func $plan_{len(plans)} {counts.function(['work0', 'start0', 'stop0'])})")
+    data = np.repeat(np.array(list(constants), np.int32), 4).tobytes()
     return "\n".join(
         [
             "(module",
-            f'(import "env" "memory" (memory {pages} {pages} shared))',
-            f'(data (i32.const {CONSTANTS}) "{"".join(f"{chr(92)}{byte:02x}" for byte in constants)}")',
-            *(f"(func ${names[item.source]} {item.source})" for item in catalogue.firsts),
+            f'(import "env" "memory" (memory {pages[0]} {pages[1]} shared))',
+            f'(data (i32.const {CONSTANTS}) "{"".join(f"{chr(92)}{byte:02x}" for byte in data)}")',
+            *(f"(func ${name} {source})" for source, name in names.items()),
             *calls,
             f"(table funcref (elem {' '.join(f'$step_{number}' for number in range(len(calls)))}))",
-            f"(func $steps {counts.function(['work0', 'start0', 'stop0'])})",
-            driver(len(calls), workspace, stride),
+            *plans,
+            driver([part.first_step for part in parts], workspace, stride),
             ")",
         ]
     )

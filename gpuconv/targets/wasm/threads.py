@@ -14,15 +14,27 @@ COUNTER_BYTES = 128  # a cache line for a step's claimed items, and one for its 
 _RUN, _OPEN, _INSIDE, _THREADS, _STOP = (f"(i32.const {address})" for address in (64, 68, 128, 72, 76))
 
 
-def step_call(number: int, kernel: str, addresses: Sequence[int]) -> str:
-    operands = " ".join(f"(i32.const {address})" for address in addresses)
+def step_call(number: int, kernel: str, slots: Sequence[int]) -> str:
+    """The slots hold the addresses of the step's views."""
+    operands = " ".join(f"(i32.load (i32.const {slot}))" for slot in slots)
     return f"(func $step_{number} (type $chunk) (call ${kernel} (local.get 0) (local.get 1) (local.get 2) {operands}))"
 
 
-def driver(steps: int, workspace: int, stride: int) -> str:
-    """Exports `run(threads, start, stop)` for the caller, `work(thread)` for each worker, and `stop()` to end those."""
+def driver(firsts: Sequence[int], workspace: int, stride: int) -> str:
+    """Exports `run(threads, start, stop)` for the caller, `work(thread)` for each worker, and `stop()` to end those.
+
+    `firsts` has the first step of each plan.
+    """
+    plans = "\n".join(
+        f"  (if (i32.ge_u (local.get 1) (i32.const {first})) (then "
+        f"(return (call $plan_{number} (local.get 0) (local.get 1) (local.get 2)))))"
+        for number, first in reversed(list(enumerate(firsts)))
+    )
     return f"""
 (type $chunk (func (param i32 i32 i32)))
+
+(func $steps (type $chunk)
+{plans})
 
 (func $step (param $number i32) (param $count i32) (param $least i32) (param $work i32)
   (param $start i32) (param $stop i32)
@@ -46,7 +58,8 @@ def driver(steps: int, workspace: int, stride: int) -> str:
   (drop (memory.atomic.notify {_RUN} (i32.const {MAX_THREADS}))))
 
 (func (export "run") (param $threads i32) (param $start i32) (param $stop i32)
-  (memory.fill (i32.const {COUNTERS}) (i32.const 0) (i32.const {steps * COUNTER_BYTES}))
+  (memory.fill (i32.add (i32.const {COUNTERS}) (i32.mul (local.get $start) (i32.const {COUNTER_BYTES}))) (i32.const 0)
+    (i32.mul (i32.sub (local.get $stop) (local.get $start)) (i32.const {COUNTER_BYTES})))
   (i32.store {_THREADS} (local.get $threads))
   (i32.store offset=16 {_RUN} (local.get $start))
   (i32.store offset=20 {_RUN} (local.get $stop))

@@ -30,7 +30,7 @@ _PLAIN |= {"fmin": "min", "fmax": "max"}
 class Module:
     """What the kernels of one plan share."""
 
-    symbols: Sequence[Symbol]
+    symbols: Sequence[str]
     messages: list[str] = field(default_factory=list)
     constants: dict[int, int] = field(default_factory=dict)  # the address of a vector of each 32-bit pattern
 
@@ -234,8 +234,8 @@ class Wat(Emitter):
         self.code.line(f"(if {failed} (then (i32.store {word} {_extreme('max', f'(i32.load {word})', code, False)})))")
 
 
-def symbol_text(symbol: Symbol, symbols: Sequence[Symbol]) -> str:
-    text = f"(i32.load {_i32(SIZES + 4 * symbols.index(symbol))})"
+def symbol_text(symbol: Symbol, symbols: Sequence[str]) -> str:
+    text = f"(i32.load {_i32(SIZES + 4 * symbols.index(symbol.name))})"
     return text if symbol.step == 1 else f"(i32.div_u {text} {_i32(symbol.step)})"
 
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from gpuconv.codegen.sums import nest_sum, serial_sums
 from gpuconv.ir import index as ix
-from gpuconv.ir.expr import Expr, Load, replace
+from gpuconv.ir.expr import Expr, replace
 from gpuconv.ir.index import Index
 from gpuconv.ir.lanes import LANE
-from gpuconv.ir.nodes import Map, MatMul, Node, Reduce
-from gpuconv.ir.shape import unflatten
-from gpuconv.schedule.kernel import Kernel
+from gpuconv.ir.nodes import Map, MatMul, Node, Operand, Reduce
+from gpuconv.ir.shape import axes, axis_vars, unflatten
+from gpuconv.schedule.kernel import Kernel, result_of
 from gpuconv.targets.webgl.glsl import Glsl
 
 
@@ -34,14 +34,13 @@ def _elements(shader: Glsl, kernel: Kernel, positions: Sequence[Sequence[Index]]
     anchor, output = kernel.anchor, kernel.output
     if isinstance(anchor, Map):
         return [anchor.operands[0].at(position) for position in positions]
-    bodies = [(output.read() if output is anchor else output.operands[0]).at(position) for position in positions]
-    loads = [_load_of(anchor, body) for body in bodies]
-    sums = serial_sums(shader, _as_reduce(anchor), [load.indices for load in loads])
-    return [replace(body, {load: total}) for body, load, total in zip(bodies, loads, sums)]
-
-
-def _load_of(anchor: Node, body: Expr) -> Load:
-    return next((load for load in body.loads if load.node is anchor), Load(anchor, (0,) * len(anchor.shape)))
+    origin = axes(output.shape) if kernel.origin is None else kernel.origin
+    places = [
+        [ix.substitute(i, dict(zip(axis_vars(output.shape), position))) for i in origin] for position in positions
+    ]
+    epilogue = Operand(anchor.shape, kernel.epilogue)
+    sums = serial_sums(shader, _as_reduce(anchor), places)
+    return [replace(epilogue.at(place), {result_of(total.dtype): total}) for place, total in zip(places, sums)]
 
 
 def _as_reduce(anchor: Node) -> Reduce:

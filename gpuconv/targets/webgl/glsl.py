@@ -15,7 +15,6 @@ import numpy as np
 from gpuconv.codegen.braces import INFIX, QUICK, BraceEmitter, bare
 from gpuconv.ir.dtypes import BOOL, FLOAT32, INT32, UINT32, DType
 from gpuconv.ir.expr import Const, Op
-from gpuconv.ir.index import Symbol
 from gpuconv.ir.nodes import Node
 
 VERSION = "#version 300 es\n"
@@ -29,7 +28,7 @@ _PICK = (
 
 
 class Glsl(BraceEmitter):
-    def __init__(self, symbols: Sequence[Symbol], width: int, channels: Callable[[Node], int]) -> None:
+    def __init__(self, symbols: Sequence[str], width: int, channels: Callable[[Node], int]) -> None:
         super().__init__(symbols)
         self.width, self.channels = width, channels
         self.inputs: dict[Node, str] = {}

@@ -1,6 +1,7 @@
-"""Turns a schedule into a WebGL plan. A tensor is a run of texels in a pool's texture, in row-major order."""
+"""Turns schedules into WebGL plans. A tensor is a run of texels in a pool's texture, in row-major order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import cast
 
 from gpuconv.bundle import manifest
 from gpuconv.ir import index as ix
@@ -9,51 +10,63 @@ from gpuconv.ir.shape import max_elements
 from gpuconv.options import Destination
 from gpuconv.progress import Progress
 from gpuconv.schedule import Schedule
-from gpuconv.schedule.precision import half_weights
-from gpuconv.schedule.sizes import power_of_two_above, power_of_two_below
+from gpuconv.schedule.kernel import Kernel
+from gpuconv.schedule.tiling.sizes import power_of_two_above, power_of_two_below
 from gpuconv.targets.assets import Assets
+from gpuconv.targets.distinct import Distinct
 from gpuconv.targets.memory import MemoryPlan, Rules
 from gpuconv.targets.plan import Catalogue, Written, assemble
 from gpuconv.targets.webgl.fragment import write_fragment
 from gpuconv.targets.webgl.glsl import VERSION, Glsl
+from gpuconv.targets.weights import pack_weights
 
 _USUAL_WIDTH = 256  # narrow textures keep small tensors several rows high, which fills the GPU's square tiles
 _SMALL_SHARE = 64
 
 
-def emit_plan(schedule: Schedule, destination: Destination, assets: Assets, progress: Progress) -> manifest.Plan:
-    graph, kernels, size = schedule.graph, schedule.kernels, destination.limits.max_texture_size
-    texel_bytes = 16 if destination.rgba else 4
-    largest = max(4 * max_elements(node.shape) for node in [*graph.inputs, *graph.nodes])
+def emit_plans(schedules: Sequence[Schedule], assets: Assets, progress: Progress) -> list[manifest.Build]:
+    """All plans have one width of texture, since they share those of the weights and the state."""
+    destination = schedules[0].variant
+    size, texel_bytes = destination.limits.max_texture_size, 16 if destination.rgba else 4
+    largest = max(4 * max_elements(node.shape) for s in schedules for node in [*s.graph.inputs, *s.graph.nodes])
     width = min(max(_USUAL_WIDTH, power_of_two_above(largest / texel_bytes / size)), power_of_two_below(size))
-    channels = _choose_channels(schedule, destination, min(largest // 4 // _SMALL_SHARE, width * size))
-    rules = Rules(
-        alignment=16,
-        max_pool_bytes=width * size * texel_bytes,
-        must_part=lambda kernel: kernel.inputs,  # a draw may not read the texture that it writes
-        channels=channels,
-        widened=half_weights(kernels, destination),
-    )
-    progress("packing weights", 0, None)
-    memory = MemoryPlan(schedule, rules, assets)
-    written = []
-    for number, kernel in enumerate(kernels):
-        progress("writing kernels", number, len(kernels))
-        shader = Glsl(graph.symbols, width, channels)
-        source = shader.source(write_fragment(shader, kernel))
-        views = [memory.view_of[node] for node in [*shader.inputs, kernel.output]]
-        assert memory.pool_of(kernel.output) not in map(memory.pool_of, shader.inputs), "a draw reads its own texture"
-        texels = ix.ceil_div(ix.product(kernel.output.shape), channels(kernel.output))
-        written.append(
-            Written(kernel, source, list(shader.inputs), views, ["read"] * len(shader.inputs) + ["write"], [texels])
+    weights = pack_weights(schedules, destination, 16, width * size * texel_bytes, assets, progress)
+    builds = []
+    for number, schedule in enumerate(schedules):
+        progress("writing kernels", number, len(schedules))
+        rules = Rules(
+            alignment=16,
+            max_pool_bytes=width * size * texel_bytes,
+            keep_apart=lambda kernel: kernel.inputs,  # a draw may not read the texture that it writes
+            channels=_choose_channels(schedule, destination, min(largest // 4 // _SMALL_SHARE, width * size)),
+            word_bytes=True,
         )
+        builds.append(_build(schedule, MemoryPlan(schedule, rules, weights), width, assets))
+    return builds
+
+
+def _build(schedule: Schedule, memory: MemoryPlan, width: int, assets: Assets) -> manifest.Build:
+    graph, channels = schedule.graph, memory.rules.channels
+
+    def write(kernel: Kernel) -> tuple[str, list[Node]]:
+        shader = Glsl([symbol.name for symbol in graph.symbols], width, lambda node: cast(int, distinct.traits[node]))
+        return shader.source(write_fragment(shader, kernel)), list(shader.inputs)
+
+    distinct, written = Distinct(write), []
+    for kernel in schedule.kernels:
+        (source, read), tensors = distinct.written(kernel, channels)
+        inputs = [tensors[node] for node in read]
+        views = [memory.view_of[node] for node in [*inputs, kernel.output]]
+        assert memory.pool_of(kernel.output) not in map(memory.pool_of, inputs), "a draw reads its own texture"
+        texels = ix.ceil_div(ix.product(kernel.output.shape), channels(kernel.output))
+        written.append(Written(kernel, source, inputs, views, ["read"] * len(inputs) + ["write"], [texels]))
     catalogue = Catalogue(written)
-    steps = catalogue.steps(catalogue.add_shaders(assets, "webgl", "glsl", VERSION))
     uses = {
         "max_texture_size": [width, *(-(-pool.bytes // (4 * pool.channels * width)) for pool in memory.pools)],
         "max_texture_units": [len(item.inputs) for item in written],
     }
-    return assemble(schedule, destination, memory, assets, steps, graph.messages, uses, width)
+    plan = assemble(schedule, memory, assets, catalogue.steps(), graph.messages, uses, width)
+    return manifest.Build(catalogue.add_shaders(assets, "webgl", "glsl", VERSION), plan)
 
 
 def _choose_channels(schedule: Schedule, destination: Destination, budget: int) -> Callable[[Node], int]:

@@ -9,7 +9,7 @@ from gpuconv.ir.index import Index
 from gpuconv.ir.lanes import LANE
 from gpuconv.ir.nodes import Attention, Operand
 from gpuconv.ir.shape import unflatten
-from gpuconv.schedule.tiles import AttentionTile
+from gpuconv.schedule.tiling.tiles import AttentionTile
 from gpuconv.targets.webgpu.shader import Shader
 from gpuconv.targets.webgpu.staging import Stage, seat
 

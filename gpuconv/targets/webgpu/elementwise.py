@@ -13,7 +13,7 @@ from gpuconv.ir.nodes import Operand, Reduce
 from gpuconv.ir.ops import where
 from gpuconv.ir.shape import axis_vars, unflatten
 from gpuconv.schedule.kernel import Kernel
-from gpuconv.schedule.tiles import ElementTile
+from gpuconv.schedule.tiling.tiles import ElementTile
 from gpuconv.targets.webgpu.shader import Shader
 
 

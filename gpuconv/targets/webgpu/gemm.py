@@ -14,7 +14,7 @@ from gpuconv.ir.lanes import LANE
 from gpuconv.ir.nodes import MatMul
 from gpuconv.ir.shape import unflatten
 from gpuconv.layout.axis_order import innermost_axis
-from gpuconv.schedule.tiles import GemmTile
+from gpuconv.schedule.tiling.tiles import GemmTile
 from gpuconv.targets.webgpu.shader import Shader
 from gpuconv.targets.webgpu.staging import Stage, seat, vector_at
 from gpuconv.targets.webgpu.wgsl import type_name

@@ -1,12 +1,10 @@
 """Writes one kernel with the template that its tile names."""
 
-from collections.abc import Callable
-
 from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
-from gpuconv.ir.nodes import Foreign, Node, Rows
+from gpuconv.ir.nodes import Foreign, Rows
 from gpuconv.schedule.kernel import Kernel
-from gpuconv.schedule.tiles import AttentionTile, ElementTile, GemmTile, ReduceTile
+from gpuconv.schedule.tiling.tiles import AttentionTile, ElementTile, GemmTile, ReduceTile
 from gpuconv.targets.webgpu.attention import write_attention
 from gpuconv.targets.webgpu.elementwise import write_elementwise
 from gpuconv.targets.webgpu.gemm import write_gemm
@@ -25,8 +23,8 @@ class _Verbatim(Shader):
                 "give its WGSL a larger @workgroup_size, or spread its `threads` over two axes"
             )
 
-    def source(self, writable: Callable[[Node], bool]) -> str:
-        assert not any(map(writable, self.inputs))
+    def source(self, writable: tuple[bool, ...]) -> str:
+        assert not any(writable)
         return self._text
 
 

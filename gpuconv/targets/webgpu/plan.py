@@ -1,43 +1,56 @@
-"""Turns a schedule into a WebGPU plan."""
+"""Turns schedules into WebGPU plans."""
 
 import dataclasses
+from collections.abc import Sequence
+from functools import cache
 
 from gpuconv.bundle import manifest
-from gpuconv.ir.nodes import Foreign
-from gpuconv.options import Destination
+from gpuconv.ir.nodes import Foreign, Node
 from gpuconv.progress import Progress
 from gpuconv.schedule import Schedule
-from gpuconv.schedule.precision import half_results, half_weights
+from gpuconv.schedule.kernel import Kernel
 from gpuconv.targets.assets import Assets
+from gpuconv.targets.distinct import Distinct
 from gpuconv.targets.memory import MemoryPlan, Rules
 from gpuconv.targets.plan import Catalogue, Written, assemble
 from gpuconv.targets.webgpu.kernels import write_kernel
 from gpuconv.targets.webgpu.shader import Module, Shader
+from gpuconv.targets.weights import Places, pack_weights
 
 _ALIGNMENT = 256  # of a binding's offset, on every device
 
 
-def emit_plan(schedule: Schedule, destination: Destination, assets: Assets, progress: Progress) -> manifest.Plan:
-    graph, kernels = schedule.graph, schedule.kernels
-    may_halve = half_results(kernels, set(graph.roots), destination)
-    module = Module(graph.symbols, destination.limits, halves=half_weights(kernels, destination), may_halve=may_halve)
-    shaders = []
-    for number, kernel in enumerate(kernels):
-        progress("writing kernels", number, len(kernels))
-        shaders.append(write_kernel(kernel, module))
-
-    progress("packing weights", 0, None)
+def emit_plans(schedules: Sequence[Schedule], assets: Assets, progress: Progress) -> list[manifest.Build]:
+    destination = schedules[0].variant
     rules = Rules(
         _ALIGNMENT,
         destination.limits.max_buffer_bytes // 16 * 16,
         # A buffer cannot be bound both read-only and writable, and writable operands slow a product by a fifth.
-        should_part=lambda kernel: () if destination.favor_memory else kernel.hot_inputs,
-        must_part=lambda kernel: kernel.inputs if isinstance(kernel.anchor, Foreign) else (),
-        halves=module.halves,
+        prefer_apart=lambda kernel: () if destination.favor_memory else kernel.hot_inputs,
+        keep_apart=lambda kernel: kernel.inputs if isinstance(kernel.anchor, Foreign) else (),
     )
-    memory = MemoryPlan(schedule, rules, assets, status=bool(module.messages), sizes=True)
-    catalogue = Catalogue([_bind(shader, memory) for shader in shaders])
-    steps = catalogue.steps(catalogue.add_shaders(assets, "webgpu", "wgsl"))
+    weights = pack_weights(schedules, destination, rules.alignment, rules.max_pool_bytes, assets, progress)
+
+    @cache
+    def writer(symbols: tuple[str, ...], features: tuple[str, ...]) -> tuple[Module, Distinct[Shader]]:
+        module = Module(symbols, destination.limits, features)
+        return module, Distinct(lambda kernel: write_kernel(kernel, module))
+
+    builds = []
+    for number, schedule in enumerate(schedules):
+        progress("writing kernels", number, len(schedules))
+        module, distinct = writer(tuple(symbol.name for symbol in schedule.graph.symbols), schedule.variant.features)
+        builds.append(_build(schedule, module, distinct, rules, weights, assets))
+    return builds
+
+
+def _build(
+    schedule: Schedule, module: Module, distinct: Distinct[Shader], rules: Rules, weights: Places, assets: Assets
+) -> manifest.Build:
+    written = list(map(distinct.written, schedule.kernels))
+    shaders = {shader for shader, _ in written}
+    memory = MemoryPlan(schedule, rules, weights, status=any(shader.uses_status for shader in shaders), sizes=True)
+    catalogue = Catalogue([_bind(kernel, *pair, memory) for kernel, pair in zip(schedule.kernels, written)])
     uses = {
         "max_binding_bytes": [view.bytes for view in memory.views],
         "max_buffer_bytes": [pool.bytes for pool in memory.pools],
@@ -46,21 +59,23 @@ def emit_plan(schedule: Schedule, destination: Destination, assets: Assets, prog
         "max_workgroup_invocations": [shader.threads for shader in shaders],
         "max_workgroups": [shader.widest for shader in shaders],
     }
-    if any(isinstance(kernel.anchor, Foreign) for kernel in kernels):  # nothing proves its indices to be in range
-        destination = dataclasses.replace(destination, bounds_checks=True)
-    return assemble(schedule, destination, memory, assets, steps, module.messages, uses)
+    features = sorted({feature for shader in shaders for feature in shader.features})
+    plan = assemble(schedule, memory, assets, catalogue.steps(), module.messages, uses, features=features)
+    if any(isinstance(kernel.anchor, Foreign) for kernel in schedule.kernels):  # nothing proves its indices in range
+        plan = dataclasses.replace(plan, bounds_checks=True)
+    return manifest.Build(catalogue.add_shaders(assets, "webgpu", "wgsl"), plan)
 
 
-def _bind(shader: Shader, memory: MemoryPlan) -> Written:
+def _bind(kernel: Kernel, shader: Shader, tensors: dict[Node, Node], memory: MemoryPlan) -> Written:
     """Whatever shares a pool with a written view is bound writable too."""
-    written = [memory.view_of[shader.kernel.output]]
+    inputs, written = [tensors[node] for node in shader.inputs], [memory.view_of[kernel.output]]
     if shader.uses_status and memory.io.status is not None:
         written.append(memory.io.status)
     pools = {memory.views[view].pool for view in written}
-    views = [*(memory.view_of[node] for node in shader.inputs), *written]
+    views = [*(memory.view_of[node] for node in inputs), *written]
     access = ["write" if memory.views[view].pool in pools else "read" for view in views]
+    source = shader.source(tuple(use == "write" for use in access[: len(inputs)]))
     if shader.uses_sizes and memory.io.sizes is not None:
         views.append(memory.io.sizes)
         access.append("uniform")
-    source = shader.source(lambda node: memory.pool_of(node) in pools)
-    return Written(shader.kernel, source, list(shader.inputs), views, access, shader.grid)
+    return Written(kernel, source, inputs, views, access, shader.grid)

@@ -10,7 +10,7 @@ from gpuconv.ir.index import Index
 from gpuconv.ir.lanes import LANE, lane_of
 from gpuconv.ir.nodes import Reduce, Rows, neutral
 from gpuconv.ir.shape import unflatten
-from gpuconv.schedule.tiles import ReduceTile
+from gpuconv.schedule.tiling.tiles import ReduceTile
 from gpuconv.targets.webgpu.shader import Shader
 
 _MAX_UNROLLED_STEPS = 8  # a row this short stays in registers from one reduction to the next

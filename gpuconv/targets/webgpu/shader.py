@@ -1,15 +1,15 @@
 """What surrounds a kernel's body: its dispatch, its bindings, and how it loads and stores."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gpuconv.codegen.braces import bare
 from gpuconv.codegen.stores import store_result
 from gpuconv.ir import index as ix
-from gpuconv.ir.dtypes import BOOL, FLOAT32, DType, storage_type
+from gpuconv.ir.dtypes import BOOL, FLOAT32, DType, Encoding, storage_type
 from gpuconv.ir.expr import Choose, Const, Expr, Load
-from gpuconv.ir.index import Index, Symbol
+from gpuconv.ir.index import Index
 from gpuconv.ir.lanes import is_vector, offset_of, vector_number
 from gpuconv.ir.nodes import Node
 from gpuconv.schedule.kernel import Kernel
@@ -22,17 +22,20 @@ _HALF_HELPERS = [
     "fn widen(v: vec2<u32>) -> vec4<f32> { return vec4(unpack2x16float(v.x), unpack2x16float(v.y)); }",
     "fn halve(v: vec4<f32>) -> vec2<u32> { return vec2(pack2x16float(v.xy), pack2x16float(v.zw)); }",
 ]
+_PUT_HALF = (
+    "fn put(i: u32, x: f32) { let at = (i & 1u) * 16u; atomicAnd(&result[i >> 1u], ~(0xffffu << at)); "
+    "atomicOr(&result[i >> 1u], pack2x16float(vec2(x, 0.0f)) << at); }"
+)
 
 
 @dataclass
 class Module:
     """What the kernels of one plan share."""
 
-    symbols: Sequence[Symbol] = ()
+    symbols: Sequence[str] = ()
     limits: Limits = field(default_factory=Limits)
+    features: Sequence[str] = ()  # that they may use
     messages: list[str] = field(default_factory=list)
-    halves: set[Node] = field(default_factory=set)  # grows as kernels turn out to write whole vectors
-    may_halve: Collection[Node] = ()
 
 
 @dataclass
@@ -41,6 +44,29 @@ class Binding:
     node: Node
     wide: bool = False  # declared as an array of vectors
     narrow: bool = False  # used an element at a time
+    atomic: bool = False  # written an element at a time, though elements share words
+
+    @property
+    def half(self) -> bool:
+        return self.node.encoding is Encoding.FLOAT16
+
+    @property
+    def element(self) -> str:
+        if self.half:
+            return "atomic<u32>" if self.atomic else "vec2<u32>"
+        return type_name(storage_type(self.node.dtype), self.wide)
+
+    def helpers(self) -> list[str]:
+        name, lines = self.name, []
+        if self.atomic:
+            lines.append(_PUT_HALF)
+            value = f"unpack2x16float(atomicLoad(&{name}[i >> 1u]))[i & 1u]"
+        elif self.half:
+            value = f"widen({name}[i >> 2u])[i & 3u]"
+        else:
+            value = f"{name}[i >> 2u][i & 3u]" if self.wide else f"{name}[i]"
+        kind = type_name(storage_type(self.node.dtype), False)
+        return lines + [f"fn {name}_at(i: u32) -> {kind} {{ return {value}; }}"] * self.narrow
 
 
 class Shader(Wgsl):
@@ -57,7 +83,9 @@ class Shader(Wgsl):
         self.grid: tuple[Index, ...] = (1, 1)
         self.widest = 1  # the most workgroups along one side of the grid
         self.uses_status = False
+        self.features: set[str] = set()  # that it uses
         self._writes_vectors: bool | None = None
+        self._sources: dict[tuple[bool, ...], str] = {}
 
     def launch(self, groups: Index, threads: int) -> tuple[Index, Index]:
         """Set the size of the dispatch, and return the numbers of this workgroup and of this thread within it."""
@@ -92,11 +120,14 @@ class Shader(Wgsl):
         # Writing one lane of a vector in memory may write all four, so a kernel must keep to one width.
         assert self._writes_vectors in (None, wide) and (wide or not self.output.wide)
         self._writes_vectors = self.output.wide = wide
-        if wide and self.output.node in self.module.may_halve:
-            self.module.halves.add(self.output.node)
-            self.report(self.let(f"abs({text}) <= vec4(65504.0f)"), True, OVERFLOW)
-            text = f"halve({text})"
-        self.code.line(f"result[{bare(self.index(offset // 4 if wide else offset))}] = {text};")
+        place = bare(self.index(offset // 4 if wide else offset))
+        if self.output.half:
+            self.report(self.let(f"abs({text}) <= {type_name(FLOAT32, wide)}(65504.0f)"), wide, OVERFLOW)
+            self.output.atomic = not wide
+        if self.output.atomic:
+            self.code.line(f"put({place}, {text});")
+        else:
+            self.code.line(f"result[{place}] = {f'halve({text})' if self.output.half else text};")
 
     def _binding(self, node: Node, wide: bool) -> Binding:
         in_place = node is self.kernel.overwrites  # two writable bindings may not overlap
@@ -107,14 +138,14 @@ class Shader(Wgsl):
     def load(self, node: Node, index: str, wide: bool) -> str:
         name = self._binding(node, wide).name
         text = f"{name}[{bare(index)}]" if wide else f"{name}_at({bare(index)})"
-        if wide and node in self.module.halves:
+        if wide and node.encoding is Encoding.FLOAT16:
             return f"widen({text})"
         return f"{type_name(BOOL, wide)}({text})" if node.dtype == BOOL else text
 
     def only_moves_halves(self, x: Expr) -> bool:
         if isinstance(x, Choose):
             return all(map(self.only_moves_halves, x.args[1:]))
-        return x.value == 0 if isinstance(x, Const) else isinstance(x, Load) and x.node in self.module.halves
+        return x.value == 0 if isinstance(x, Const) else isinstance(x, Load) and x.node.encoding is Encoding.FLOAT16
 
     def packed(self, x: Expr) -> str:
         """A vector that only moves halves, still packed: widening it at once would wait for the load."""
@@ -132,26 +163,23 @@ class Shader(Wgsl):
         code = self.status_code(self.module.messages, message)
         self.code.line(f"if (!{'all' if wide else ''}({condition})) {{ atomicMax(&status, {code}u); }}")
 
-    def source(self, writable: Callable[[Node], bool]) -> str:
-        """The whole module. Bindings are the inputs, the result, and then `status` and `sizes` if they are used."""
-        lines, helpers = [], []
-        for binding in [*self.inputs.values(), self.output]:
-            name, element, half = binding.name, storage_type(binding.node.dtype), binding.node in self.module.halves
-            access = "read_write" if writable(binding.node) else "read"
-            lines.append(
-                f"var<storage, {access}> {name}: array<{'vec2<u32>' if half else type_name(element, binding.wide)}>;"
-            )
-            if binding.narrow:
-                value = (
-                    f"widen({name}[i >> 2u])[i & 3u]"
-                    if half
-                    else f"{name}[i >> 2u][i & 3u]"
-                    if binding.wide
-                    else f"{name}[i]"
-                )
-                helpers.append(f"fn {name}_at(i: u32) -> {type_name(element, False)} {{ return {value}; }}")
-        if not self.module.halves.isdisjoint([*self.inputs, self.output.node]):
-            helpers += _HALF_HELPERS
+    def source(self, writable: tuple[bool, ...]) -> str:
+        """The whole module. Bindings are the inputs, the result, and then `status` and `sizes` if they are used.
+
+        `writable` says which inputs share a buffer with the result.
+        """
+        if writable not in self._sources:
+            self._sources[writable] = self._source(writable)
+        return self._sources[writable]
+
+    def _source(self, writable: tuple[bool, ...]) -> str:
+        bindings = [*self.inputs.values(), self.output]
+        lines = [
+            f"var<storage, {'read_write' if shared else 'read'}> {binding.name}: array<{binding.element}>;"
+            for binding, shared in zip(bindings, [*writable, True])
+        ]
+        helpers = [line for binding in bindings for line in binding.helpers()]
+        helpers += _HALF_HELPERS * any(binding.half for binding in bindings)
         if self.uses_status:
             lines.append("var<storage, read_write> status: atomic<u32>;")
         if self.uses_sizes:

@@ -9,11 +9,12 @@ from gpuconv.ir.builder import Value
 from gpuconv.ir.dtypes import FLOAT32, INT32, is_float
 from gpuconv.ir.expr import Expr, const, lookup
 from gpuconv.ir.index import Index
+from gpuconv.ir.nodes import Quantized
 from gpuconv.ir.shape import describe
 from gpuconv.nn.arithmetic import plus, widen
 from gpuconv.nn.linear import matmul
 from gpuconv.nn.movement import axis_index, from_front, gather, reshape, transpose
-from gpuconv.nn.quantization import SubByte, code_at, spread, unpack
+from gpuconv.nn.quantization import SubByte, block_weights, code_at, dequantize_along, spread, unpack
 
 
 @contrib("MatMulNBits")
@@ -36,19 +37,20 @@ def matmul_n_bits(
     bits, blocks = option("bits", bits, [2, 4, 8]), ix.ceil_div(K, block_size)
     if 0 in packed.shape:  # an omitted projection
         return plus(a.builder.full((*a.shape[:-1], N), 0, a.dtype), bias)
-    codes = unpack(reshape(packed, (N, blocks * block_size * bits // 8)), bits, K)
+    packed, scales = reshape(packed, (N, blocks * block_size * bits // 8)), reshape(scales, (N, blocks))
+    if zeros is not None:
+        zeros = reshape(zeros, (N, blocks)) if is_float(zeros.dtype) else unpack(reshape(zeros, (N, -1)), bits, blocks)
+    middle = 1 << (bits - 1)
+    weights = None
+    if groups is None:
+        weights = block_weights(packed, bits, (N, K), (1, block_size), scales, zeros or middle, a.dtype)
+    if weights is None:
+        codes = unpack(packed, bits, K)
 
-    def by_block(x: Value) -> Value:
-        x = reshape(x, (N, blocks))
-        return spread(x, codes, 1, block_size) if groups is None else gather(x, groups, 1)
+        def by_block(x: Value) -> Value:
+            return (spread(x, codes, 1, block_size) if groups is None else gather(x, groups, 1)).cast(FLOAT32)
 
-    if zeros is None:
-        steps = codes - (1 << (bits - 1))
-    elif is_float(zeros.dtype):
-        steps = codes.cast(FLOAT32) - by_block(zeros).cast(FLOAT32)
-    else:
-        steps = codes - by_block(unpack(reshape(zeros, (N, -1)), bits, blocks))
-    weights = steps.cast(a.dtype) * by_block(scales)
+        weights = ((codes.cast(FLOAT32) - (by_block(zeros) if zeros else middle)) * by_block(scales)).cast(a.dtype)
     return plus(matmul(a, transpose(weights, [1, 0])), bias)
 
 
@@ -76,10 +78,19 @@ def gather_block_quantized(
     for given, wanted in (scales, blocks), (zeros, [*blocks[:-1], ix.ceil_div(blocks[-1] * bits, 8)]):
         if given is not None and list(given.shape) != wanted:
             raise ModelError(f"scales or zero points {describe(given.shape)} do not fit a table {describe(shape)}")
+    weights: Value | None
+    if isinstance(table, SubByte):
+        weights = dequantize_along(table, scales, zeros, blocked, block_size, scales.dtype)
+    else:
+        each = tuple(block_size if n == blocked else 1 for n in range(table.rank))
+        offsets = middle if zeros is None else unpack(zeros, bits, blocks[-1])
+        weights = block_weights(table, bits, shape, each, scales, offsets, scales.dtype)
 
     def element(*i: Index) -> Expr:
         index = from_front(indices[i[axis : axis + indices.rank]], shape[axis])
         place = [*i[:axis], lookup(index, shape[axis]), *i[axis + indices.rank :]]
+        if weights and isinstance(weights.node, Quantized):
+            return ops.where((index >= 0) & (index < shape[axis]), weights[place], 0)
         block = [at // block_size if n == blocked else at for n, at in enumerate(place)]
         zero = const(middle, INT32) if zeros is None else code_at(zeros, bits, block)
         scale = widen(scales[block])

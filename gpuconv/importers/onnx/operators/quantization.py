@@ -12,7 +12,7 @@ from gpuconv.ir.builder import Value
 from gpuconv.ir.dtypes import is_integer
 from gpuconv.nn.arithmetic import as_float
 from gpuconv.nn.linear import matmul
-from gpuconv.nn.quantization import centre, dequantize, dynamic_parameters, quantize, saturate, spread
+from gpuconv.nn.quantization import centre, dequantize, dequantize_along, dynamic_parameters, quantize, saturate, spread
 
 UINT8 = np.dtype(np.uint8)
 
@@ -40,8 +40,8 @@ def quantize_linear(
 def dequantize_linear(
     x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Value:
-    y = dequantize(x, spread(scale, x, axis, block_size), _spread(zero, x, axis, block_size))
-    return y.cast(element_type(output_dtype) if output_dtype else scale.dtype)
+    dtype = element_type(output_dtype) if output_dtype else scale.dtype
+    return dequantize_along(x, scale, zero, axis, block_size, dtype)
 
 
 @op("DynamicQuantizeLinear")

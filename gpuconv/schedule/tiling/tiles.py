@@ -106,6 +106,11 @@ class AttentionTile:
         vectors = self.queries * (depth // 4 + 1 + self.across + 1) + self.keys * max(depth // 4 + 1, width // 4)
         return 16 * vectors + 4 * self.queries * self.across
 
+    def registers(self, depth: int, width: int) -> int:
+        """Roughly: the sums and scores of each row, a block of keys or values on its way, and the inner loop's."""
+        sums = self.rows * (4 * -(-width // self.keys) + 12)
+        return sums + 4 * -(-self.keys * max(depth, width) // 4 // self.threads) + 40
+
     def __str__(self) -> str:
         return f"{self.queries} queries × {self.keys} keys, {self.rows}×4 a thread"
 

@@ -8,19 +8,19 @@ from itertools import product
 import numpy as np
 
 from gpuconv.errors import LimitError
+from gpuconv.gpus import Gpu
 from gpuconv.ir import index as ix
 from gpuconv.ir.expr import Choose
 from gpuconv.ir.index import Var
 from gpuconv.ir.lanes import LANE, reads_whole_vectors
 from gpuconv.ir.nodes import MatMul
 from gpuconv.ir.shape import axes
-from gpuconv.options import Destination
-from gpuconv.schedule.gemm_cost import Problem, TileTable, predict
-from gpuconv.schedule.sizes import sample
-from gpuconv.schedule.tiles import Choice, GemmTile
+from gpuconv.schedule.tiling.gemm_cost import Problem, TileTable, predict
+from gpuconv.schedule.tiling.signature import stored_bits
+from gpuconv.schedule.tiling.tiles import Choice, GemmTile
+from gpuconv.schedule.variant import Variant
 from gpuconv.target import Limits
 
-_SHARES = (1 / 8, 1 / 2, 1)  # of symbolic sizes, at which one tile must do well
 _PARTS = (2, 3, 4, 6, 8, 9, 12, 16, 18, 32, 64, 128, 256)
 _MIN_PART_DEPTH = 64
 _MAX_PARTIAL_SUMS = 1 << 22
@@ -28,34 +28,34 @@ _RANKED = 128
 _MAX_STEPS = 1 << 13  # some drivers stop a shader after 65,535 loop iterations
 _MAX_STEP_MULTIPLIES = 1024  # longer steps gain nothing, and compile slowly
 _CODE_US = 3e-4  # for each unrolled multiplication: among near equals, the shorter kernel compiles sooner
-_SUM_US, _SUM_BYTES_PER_US = 2.4, 3e6  # the dispatch that adds up the parts
+_SPARE_REGISTERS = 16  # for indices
 
 
-def choose_gemm(node: MatMul, destination: Destination, *, may_split: bool = False) -> Choice:
-    return _ranked(*_question(node, destination, may_split))[0]
+def choose_gemm(node: MatMul, variant: Variant, *, may_split: bool = False) -> Choice:
+    return _ranked(*_question(node, variant, may_split))[0]
 
 
-def ranked_gemms(node: MatMul, destination: Destination) -> list[Choice]:
+def ranked_gemms(node: MatMul, variant: Variant) -> list[Choice]:
     """The most promising choices, best first."""
-    return list(_ranked(*_question(node, destination, True)))
+    return list(_ranked(*_question(node, variant, True)))
 
 
-def _question(node: MatMul, destination: Destination, may_split: bool) -> tuple[tuple[Problem, ...], Limits, int]:
+def _question(node: MatMul, variant: Variant, may_split: bool) -> tuple[tuple[Problem, ...], Limits, Gpu, int]:
     a = node.operands[0]
     g, m, _ = axes(a.shape)
     vector = a.at([g, m, Var("k", ix.ceil_div(node.depth, 4)).index * 4 + LANE])
     windows, gathered = isinstance(a.body, Choose), node.depth % 4 != 0 or not reads_whole_vectors(vector)
-    sizes = ([sample(size, share) for size in (*node.shape, node.depth)] for share in _SHARES)
+    sizes, bits = zip(*map(variant.sampled, (*node.shape, node.depth))), stored_bits(node.operands[1])
     problems = dict.fromkeys(
-        Problem(count, m, n, k, windows, gathered, destination.bounds_checks) for count, m, n, k in sizes
+        Problem(count, m, n, k, windows, gathered, variant.bounds_checks, bits) for count, m, n, k in sizes
     )
-    room = destination.piece_bytes() // (4 * max(ix.high(ix.product(node.shape)), 1)) if may_split else 1
-    return tuple(problems), destination.limits, min(room, _PARTS[-1])
+    room = variant.piece_bytes() // (4 * max(ix.high(ix.product(node.shape)), 1)) if may_split else 1
+    return tuple(problems), variant.limits, variant.gpu, min(room, _PARTS[-1])
 
 
 @lru_cache(maxsize=1024)
-def _ranked(problems: tuple[Problem, ...], limits: Limits, most_parts: int) -> tuple[Choice, ...]:
-    table, largest = candidates(limits), problems[-1]
+def _ranked(problems: tuple[Problem, ...], limits: Limits, gpu: Gpu, most_parts: int) -> tuple[Choice, ...]:
+    table, largest = candidates(limits, gpu.registers), problems[-1]
     depth, outputs = largest.k, largest.count * largest.m * largest.n
     long = depth > _MAX_STEPS * 8
     useful = (
@@ -64,24 +64,25 @@ def _ranked(problems: tuple[Problem, ...], limits: Limits, most_parts: int) -> t
         if n <= most_parts and depth >= n * _MIN_PART_DEPTH and (long or n * outputs <= _MAX_PARTIAL_SUMS)
     )
     options = [1, *(n for n in useful if depth % (4 * n) == 0 or n > 18)]
-    times = np.array([[_split_time(problem, parts, table) for parts in options] for problem in problems])
+    times = np.array([[_split_time(problem, parts, table, gpu) for parts in options] for problem in problems])
     regret = (times / times.min(axis=(1, 2), keepdims=True)).sum(axis=0)
     regret[np.outer(depth / np.array(options), 1 / table.depth) > _MAX_STEPS] = np.inf
+    regret[:, (table.slices > 1) & (4 * table.slices >= 2 * depth)] = np.inf  # most slices would have nothing to do
     order = np.argsort(np.round(regret, 6), axis=None, kind="stable")[:_RANKED]  # rounded, so that all machines agree
     return tuple(
         Choice(table.tiles[tile], options[split]) for split, tile in zip(*np.unravel_index(order, regret.shape))
     )
 
 
-def _split_time(problem: Problem, parts: int, table: TileTable) -> np.ndarray:
+def _split_time(problem: Problem, parts: int, table: TileTable, gpu: Gpu) -> np.ndarray:
     part = dataclasses.replace(problem, count=problem.count * parts, k=-(-problem.k // (4 * parts)) * 4)
-    adding = _SUM_US + 4 * (parts + 1) * problem.count * problem.m * problem.n / _SUM_BYTES_PER_US
+    adding = gpu.dispatch_us + 4 * (parts + 1) * problem.count * problem.m * problem.n / (gpu.gb_per_s * 1e3)
     code = table.rows * table.columns * (table.depth / table.slices + 8 / table.slices)
-    return predict(part, table) + _CODE_US * code + (adding if parts > 1 else 0)
+    return predict(part, table, gpu) + _CODE_US * code + (adding if parts > 1 else 0)
 
 
 @cache
-def candidates(limits: Limits) -> TileTable:
+def candidates(limits: Limits, registers: int = 255) -> TileTable:
     tiles = [
         tile
         for tile in _all_tiles()
@@ -91,7 +92,8 @@ def candidates(limits: Limits) -> TileTable:
         raise LimitError(
             f"matrix products need max_workgroup_invocations of at least 32, not {limits.max_workgroup_invocations}"
         )
-    return TileTable(tiles)
+    needs = TileTable(tiles).registers + _SPARE_REGISTERS
+    return TileTable([tile for tile, need in zip(tiles, needs) if need <= max(registers, needs.min())])
 
 
 def _all_tiles() -> Iterator[GemmTile]:

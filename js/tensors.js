@@ -1,5 +1,5 @@
 // Checks a run's inputs, works out its sizes, and moves tensors to and from the pieces that a plan stores.
-/** @import { Job, Manifest, Piece, Plan, Size, TensorInfo, Transfer } from "./internal.js" */
+/** @import { Entry, Job, Piece, Plan, Size, Source, TensorInfo, Transfer } from "./internal.js" */
 
 /** @type {Record<string, any>} */
 const ARRAYS = {
@@ -13,9 +13,10 @@ const OPERATORS = {
   "*": (a, b) => a * b,
   "//": (a, b) => Math.floor(a / (b || 1)),
   "%": (a, b) => (b ? a - b * Math.floor(a / b) : 0),
-  min: (a, b) => Math.min(a, b),
-  max: (a, b) => Math.max(a, b),
+  min: Math.min,
+  max: Math.max,
 };
+const SPARES = 16;
 
 export const count = (/** @type {number[]} */ shape) => shape.reduce((a, b) => a * b, 1);
 const isBuffer = (/** @type {unknown} */ data) => "GPUBuffer" in globalThis && data instanceof GPUBuffer;
@@ -24,33 +25,51 @@ export const refuse = (/** @type {string} */ message) => new Error(`gpuconv: ${m
 /** @param {Size} x @param {Map<string, number>} sizes @returns {number} */
 export function evaluate(x, sizes) {
   if (typeof x !== "object") return typeof x === "string" ? (sizes.get(x) ?? 0) : x;
-  const [operator, ...parts] = x;
-  return parts.map((part) => evaluate(part, sizes)).reduce(OPERATORS[operator]);
+  let total = evaluate(x[1], sizes);
+  for (let i = 2; i < x.length; i++) total = OPERATORS[x[0]](total, evaluate(x[i], sizes));
+  return total;
 }
 
 /**
- * Take a copy of the inputs now, since the caller may change them while the run waits its turn.
- * @param {Manifest} manifest
- * @param {Record<string, any>} inputs
- * @param {Record<string, GPUBuffer>} into
- * @param {((picture: any, most: number) => {data: Uint32Array, shape: number[]}) | undefined} pixels
+ * The first of the spares that has room, or else a new one.
+ * @template T
+ * @param {T[]} spares @param {(spare: T) => boolean} fits @param {() => T} make
  */
-export function planRun(manifest, inputs, into, pixels) {
-  for (const [given, known] of /** @type {const} */ ([[inputs, manifest.inputs], [into, manifest.outputs]])) {
+export function take(spares, fits, make) {
+  const at = spares.findIndex(fits);
+  return at < 0 ? make() : spares.splice(at, 1)[0];
+}
+
+/**
+ * Copies the inputs now. The caller may change them, and a run whose device is lost needs them again.
+ * @param {Entry} entry @param {Record<string, any>} inputs @param {Record<string, any>} into @param {ArrayBuffer[]} spares
+ * @param {(picture: any, info: TensorInfo) => any} [pictures]
+ */
+export function planRun(entry, inputs, into, spares, pictures) {
+  for (const [given, known] of /** @type {const} */ ([[inputs, entry.inputs], [into, entry.outputs]])) {
     const unknown = Object.keys(given ?? {}).find((name) => !known.some((tensor) => tensor.name === name));
     if (unknown) throw refuse(`"${unknown}" is not one of ${known.map((tensor) => `"${tensor.name}"`).join(", ")}`);
   }
+  /** @type {ArrayBuffer[]} */
+  const borrowed = [];
+  const borrow = (/** @type {number} */ bytes) => {
+    borrowed.push(take(spares, ({ byteLength }) => byteLength >= bytes && byteLength <= 4 * bytes + 4096, () => new ArrayBuffer(bytes)));
+    return borrowed[borrowed.length - 1];
+  };
   /** @type {Map<string, number>} */
   const sizes = new Map();
-  const sources = manifest.inputs.map((info) => {
+  /** @type {(Source | null)[]} */
+  const sources = entry.inputs.map((info) => {
     let input = inputs?.[info.name];
-    if (manifest.state.some((state) => state.input === info.name)) return null;
+    if (entry.state.some((state) => state.input === info.name)) return null;
     if (!input) throw refuse(`input "${info.name}" is missing`);
-    if (info.image && pixels && !input.shape) input = pixels(input, symbolOf(manifest, info.shape[0]).max);
-    matchShape(manifest, info, input.shape, sizes);
-    return { shape: [...input.shape], data: stored(info, input.data, count(input.shape)) };
+    const isPicture = info.image && pictures && !input.shape;
+    if (isPicture) input = pictures(input, info);
+    matchShape(entry, info, input.shape, sizes);
+    const [shape, length] = [[...input.shape], count(input.shape)];
+    if (isPicture) return input;
+    return isBuffer(input.data) ? { shape, buffer: deviceBuffer(info, input.data, length, "COPY_SRC") } : { shape, words: stored(info, input.data, length, borrow) };
   });
-
   const size = (/** @type {Size} */ x) => evaluate(x, sizes);
 
   /** @param {Plan} plan */
@@ -58,40 +77,40 @@ export function planRun(manifest, inputs, into, pixels) {
     const broken = plan.guards.find((guard) => size(guard.zero));
     if (broken) throw refuse(`the model cannot run at these sizes: ${broken.message}`);
 
-    /** @param {Piece[]} pieces @param {{shape: number[], data: any}} tensor @returns {Transfer[]} */
-    const transfers = (pieces, { shape, data }) =>
-      pieces.flatMap((piece) => {
-        const box = piece.shape.map(size);
-        const buffer = isBuffer(data) ? data : undefined;
+    /** @param {Piece[]} pieces @param {Source} tensor @returns {Transfer[]} */
+    const transfers = (pieces, { shape, buffer, onDevice }) =>
+      pieces.flatMap(({ view, start, shape: dims }) => {
+        const box = dims.map(size);
         if (buffer && plan.target !== "webgpu") throw refuse(`a GPUBuffer needs webgpu, and this is ${plan.target}`);
-        return count(box) ? { view: piece.view, count: count(box), buffer, runs: runsOf(shape, piece.start, box) } : [];
+        return count(box) ? { view, count: count(box), buffer, onDevice, start, box, runs: runsOf(shape, start, box) } : [];
       });
 
     const writes = sources.flatMap((source, i) =>
       (source && withInputs ? transfers(plan.io.inputs[i], source) : []).map((write) => {
-        if (write.buffer || !source) return write;
-        if (write.count === source.data.length) return { ...write, words: source.data };
-        const words = new Uint32Array(write.count);
-        for (const [from, to, length] of write.runs) words.set(source.data.subarray(from, from + length), to);
+        if (!source?.words) return write;
+        if (write.count === source.words.length) return { ...write, words: source.words };
+        const words = new Uint32Array(borrow(4 * write.count), 0, write.count);
+        for (const [from, to, length] of write.runs) words.set(source.words.subarray(from, from + length), to);
         return { ...write, words };
       }),
     );
-    const results = manifest.outputs.map((info, i) => {
+    const results = entry.outputs.map((info, i) => {
       const shape = info.shape.map(size);
-      const data = Object.hasOwn(into, info.name) ? deviceBuffer(info, into[info.name], count(shape), "COPY_DST") : null;
-      return { info, shape, data, reads: transfers(plan.io.outputs[i], { shape, data }) };
+      const data = Object.hasOwn(into, info.name) ? deviceBuffer(info, into[info.name], count(shape), "COPY_DST") : undefined;
+      return { info, shape, data, reads: transfers(plan.io.outputs[i], { shape, buffer: data }) };
     });
     /** @type {Transfer[]} */
     const status = plan.io.status === null ? [] : [{ view: plan.io.status, count: 1, runs: [] }];
     /** @type {Job} */
     const job = {
-      sizes: new Uint32Array((manifest.symbols.length + 3) & ~3),
-      grids: plan.steps.map((step) => step.grid.map(size)),
-      steps: [...plan.steps.keys()],
+      sizes: new Uint32Array((entry.symbols.length + 3) & ~3),
+      size,
+      start: 0,
+      stop: plan.steps.length,
       writes,
       reads: [...results.flatMap((result) => result.reads), ...status],
     };
-    job.sizes.set(manifest.symbols.map((symbol) => size(symbol.name)));
+    job.sizes.set(entry.symbols.map((symbol) => size(symbol.name)));
 
     const finish = () => {
       const fault = status[0]?.words?.[0];
@@ -100,16 +119,20 @@ export function planRun(manifest, inputs, into, pixels) {
     };
     return { job, finish };
   };
-  return { sizes, size, prepare };
+  function release() {
+    for (const source of sources) source?.release?.();
+    if (spares.unshift(...borrowed) > SPARES) spares.length = SPARES;
+  }
+  return { sizes, size, prepare, release };
 }
 
-/** @param {Manifest} manifest @param {Size} name */
-export function symbolOf(manifest, name) {
-  return manifest.symbols.filter((symbol) => symbol.name === name)[0];
+/** @param {Entry} entry @param {Size} name */
+export function symbolOf(entry, name) {
+  return entry.symbols.filter((symbol) => symbol.name === name)[0];
 }
 
-/** @param {Manifest} manifest @param {TensorInfo} info @param {number[]} shape @param {Map<string, number>} sizes */
-export function matchShape(manifest, info, shape, sizes) {
+/** @param {Entry} entry @param {TensorInfo} info @param {number[]} shape @param {Map<string, number>} sizes */
+export function matchShape(entry, info, shape, sizes) {
   const wrong = (why = "") => refuse(`input "${info.name}" has shape [${shape}], but the model takes [${info.shape}]${why}`);
   if (shape?.length !== info.shape.length) throw wrong();
   info.shape.forEach((dim, axis) => {
@@ -118,29 +141,41 @@ export function matchShape(manifest, info, shape, sizes) {
       if (dim !== n) throw wrong();
       return;
     }
-    const { min, max, step } = symbolOf(manifest, dim);
+    const { min, max, step } = symbolOf(entry, dim);
     if (!Number.isInteger(n) || n < min || n > max || (n - min) % step) throw wrong(` with ${dim} in ${min}..${max}:${step}`);
     if ((sizes.get(dim) ?? n) !== n) throw wrong(`, and ${dim} is ${sizes.get(dim)} elsewhere`);
     sizes.set(dim, n);
   });
 }
 
+/** The nearest float16: adding a number this much larger rounds the other digits away. @param {number} x */
+export function toFloat16(x) {
+  const large = 1.5 * 2 ** (Math.max(Math.floor(Math.log2(Math.abs(x))), -14) + 42);
+  return Math.abs(x) < 65520 ? x && x + large - large : x * Infinity;
+}
+
 /**
- * An input as the words that the device holds, or its GPUBuffer.
- * @param {TensorInfo} info @param {any} data @param {number} length @returns {any}
+ * An input as the words that the device holds. A value that does not fit is refused.
+ * @param {TensorInfo} info @param {any} data @param {number} length @param {(bytes: number) => ArrayBuffer} borrow
  */
-export function stored(info, data, length) {
-  if (isBuffer(data)) return deviceBuffer(info, data, length, "COPY_SRC");
-  const [Given, Stored] = [ARRAYS[info.dtype], ARRAYS[info.storage]];
+export function stored({ name, dtype, storage }, data, length, borrow) {
+  const [Given, Stored] = [ARRAYS[dtype], ARRAYS[storage]];
   const kind = data?.[Symbol.toStringTag]?.replace("Clamped", "");
   if (kind !== Given.name && (kind !== Stored.name || Given.BYTES_PER_ELEMENT < 4)) {
-    throw refuse(`the data of input "${info.name}" must be a ${Given.name}`);
+    throw refuse(`the data of input "${name}" must be a ${Given.name}`);
   }
-  if (data.length !== length) throw refuse(`input "${info.name}" has ${data.length} elements, and its shape has ${length}`);
-  const words = kind.startsWith("Big") ? Stored.from(data, Number) : new Stored(data);
-  const lost = kind.startsWith("Big") ? data.find((/** @type {bigint} */ x, /** @type {number} */ i) => x !== BigInt(words[i])) : 0;
-  if (lost) throw refuse(`input "${info.name}" holds ${lost}, which does not fit 32 bits`);
-  return new Uint32Array(words.buffer);
+  if (data.length !== length) throw refuse(`input "${name}" has ${data.length} elements, and its shape has ${length}`);
+  const words = new Stored(borrow(4 * length), 0, length);
+  if (data.BYTES_PER_ELEMENT > 4 || dtype === "float16" || dtype === "bool") {
+    const convert = dtype === "float16" ? toFloat16 : dtype === "bool" ? Math.sign : Number;
+    for (let i = 0; i < length; i++) {
+      const value = (words[i] = convert(data[i]));
+      if (storage === "float32" ? isFinite(data[i]) && !isFinite(words[i]) : words[i] !== value) {
+        throw refuse(`input "${name}" holds ${data[i]}, which does not fit ${dtype === "float16" ? 16 : 32} bits`);
+      }
+    }
+  } else words.set(data);
+  return new Uint32Array(words.buffer, 0, length);
 }
 
 /** @param {TensorInfo} info @param {GPUBuffer} buffer @param {number} length @param {"COPY_SRC" | "COPY_DST"} use */
@@ -160,7 +195,7 @@ function joined(info, shape, reads) {
 }
 
 /** A box of a tensor, as runs of [offset in the whole, offset in the box, length]. @param {number[]} shape @param {number[]} start @param {number[]} box */
-export function runsOf(shape, start, box) {
+function runsOf(shape, start, box) {
   const last = box.findLastIndex((n, axis) => n !== shape[axis]);
   let offsets = [0];
   for (let axis = 0; axis <= last; axis++) {

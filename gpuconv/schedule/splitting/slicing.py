@@ -4,18 +4,24 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.expr import Choose, Expr, Load, Negative, choose, less, replace, walk
 from gpuconv.ir.index import Index
-from gpuconv.ir.nodes import Attention, Constant, Input, Map, MatMul, Node, Operand, Reduce, Rows
+from gpuconv.ir.nodes import Attention, Deferred, Input, Map, MatMul, Node, Operand, Reduce, Rows, Weights
 from gpuconv.ir.shape import Shape, axes, axis_vars
 from gpuconv.schedule.kernel import bindings_needed, result_of
 
 
 @dataclass(frozen=True)
 class Unit:
-    """A node with its epilogue, which will be one kernel. Its axes are the node's, then those that it sums over."""
+    """A node with its epilogue, which will be one kernel. Its axes are the node's, then those that it sums over.
+
+    The node has the encoding of what the kernel stores.
+    """
 
     node: Node
     epilogue: Operand | None = None
@@ -39,24 +45,41 @@ class Unit:
 
     @property
     def bindings(self) -> int:
-        return bindings_needed(*(o.body for o in (*self.node.operands, self.epilogue) if o))
+        return bindings_needed(*(o.body for o in (*self.node.operands, self.epilogue) if o), output=self.node)
 
     def finished(self, result: Operand) -> Map:
         """The epilogue as a Map of its own."""
         assert self.epilogue
         body = replace(self.epilogue.body, {result_of(result.body.dtype): result.body})
-        return Map.of(Operand(self.epilogue.shape, body), self.sources)
+        return Map(operands=(Operand(self.epilogue.shape, body),), sources=self.sources, encoding=self.node.encoding)
 
     def part(self, axis: int, start: int, stop: int) -> "Unit":
         node = self.node
         length = ix.maximum(ix.minimum(self.extents[axis], stop) - start, 0)
-        if isinstance(node, Constant):
-            return Unit(dataclasses.replace(node, data=node.data[(slice(None),) * axis + (slice(start, stop),)]))
+        if isinstance(node, Weights):
+            where, dims = (slice(None),) * axis + (slice(start, stop),), [*map(ix.high, node.shape)]
+            dims[axis] = ix.high(length)
+            piece = Deferred(
+                dims=tuple(dims), element=node.dtype, encoding=node.encoding, compute=lambda: _values(node)[where]
+            )
+            return Unit(piece)
         if isinstance(node, Input):
             return Unit(dataclasses.replace(node, dims=(*node.shape[:axis], length, *node.shape[axis + 1 :])))
         operands = tuple(_part(o, a, start, length) for o, a in zip(node.operands, operand_axes(node, axis)))
         epilogue = self.epilogue and _part(self.epilogue, axis, start, length)
         return Unit(dataclasses.replace(node, operands=operands), epilogue, self.sources)
+
+
+_last_values: "WeakKeyDictionary[Node, np.ndarray]" = WeakKeyDictionary()
+
+
+def _values(node: Weights) -> np.ndarray:
+    """The pieces of a tensor are mostly written one after another, so the last whole one is kept."""
+    if (values := _last_values.get(node)) is None:
+        values = node.values()
+        _last_values.clear()
+        _last_values[node] = values
+    return values
 
 
 def operand_axes(node: Node, axis: int) -> list[int | None]:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from gpuconv.errors import UsageError
-from gpuconv.schedule.tiles import AttentionTile, Choice, ElementTile, GemmTile, ReduceTile, Tile
+from gpuconv.schedule.tiling.tiles import AttentionTile, Choice, ElementTile, GemmTile, ReduceTile, Tile
+from gpuconv.target import GPU_CLASSES
 
-FORMAT, VERSION = "gpuconv-tuning", 1
+FORMAT, VERSION = "gpuconv-tuning", 2
 _KINDS: dict[str, Any] = {"element": ElementTile, "reduce": ReduceTile, "gemm": GemmTile, "attention": AttentionTile}
 
 
@@ -19,6 +20,7 @@ class Tuning:
 
     adapter: str
     trials: dict[str, dict[Choice, float | None]] = field(default_factory=dict)
+    gpu: str | None = None  # the adapter's class. Version 1 had none, and its choices apply to every class
 
     @property
     def choices(self) -> dict[str, Choice]:
@@ -32,10 +34,8 @@ class Tuning:
             key: [{"tile": _encode_tile(choice.tile), "parts": choice.parts, "us": us} for choice, us in trials.items()]
             for key, trials in sorted(self.trials.items())
         }
-        return (
-            json.dumps({"format": FORMAT, "version": VERSION, "adapter": self.adapter, "kernels": kernels}).encode()
-            + b"\n"
-        )
+        header = {"format": FORMAT, "version": VERSION, "adapter": self.adapter, "gpu": self.gpu}
+        return json.dumps({**header, "kernels": kernels}).encode() + b"\n"
 
 
 def _encode_tile(tile: Tile) -> dict[str, Any]:
@@ -65,4 +65,6 @@ def read_tuning(path: Path) -> Tuning:
         raise problem from None
     if any(not 1 <= choice.parts <= 256 for entries in trials.values() for choice in entries):
         raise problem
-    return Tuning(str(data.get("adapter")), trials)
+    if data.get("gpu") not in (None, *GPU_CLASSES):
+        raise problem
+    return Tuning(str(data.get("adapter")), trials, data.get("gpu"))

@@ -2,24 +2,26 @@
 
 The form is a plain model of a GPU: how many workgroups a compute unit holds, how long a step takes when
 instructions, workgroup memory or latency bound it, and how much must come from cache and from memory.
-A small network corrects what that form misses. `benchmarks/fit_gemm.py` fits both, into `gemm_fit.json`.
+It takes the device's figures from a `Gpu`. On the H100, a small network corrects what that form misses.
+`benchmarks/fit_gemm.py` fits both, into `gemm_fit.json`.
 """
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuconv.schedule.tiles import GemmTile
+from gpuconv.gpus import GPUS, Gpu
+from gpuconv.schedule.tiling.tiles import GemmTile
 
 FIT_FILE = Path(__file__).with_name("gemm_fit.json")
-UNITS = 132  # compute units of the GPU that was measured; on a smaller one, the tiles only come out a little small
-_CYCLES_PER_US = 1755
+_LANES = 128  # of a unit, as the coefficients count cycles
 _REGISTERS, _SHARED_BYTES, _THREADS, _GROUPS = 1 << 16, 200 << 10, 2048, 32  # of one unit
+_CACHE_GAIN = 3  # over memory's bandwidth, on a GPU that was not measured
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Problem:
     windows: bool = False  # the left operand reads a convolution's windows, which takes more index arithmetic
     gathered: bool = False  # the left operand cannot be read four at a time
     checked: bool = False  # the driver adds bounds checks
+    bits: int = 32  # of an element of the right operand, in memory
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,15 @@ class TileTable:
             rows, float
         ).T
 
+    @cached_property
+    def registers(self) -> np.ndarray:
+        """What a thread holds: its sums, the operands of a step, those on their way, and indices."""
+        threads, share = self.down * self.across * self.slices, self.depth / self.slices
+        sides = self.down * self.rows, self.across * self.columns
+        ahead = sum(4 * np.ceil(side * self.depth / 4 / threads) for side in sides)
+        staged = (4 - 2.5 * self.k_major) * self.rows + self.columns + ahead
+        return self.rows * self.columns + np.where(self.staged > 0, staged, (self.rows + self.columns) * share)
+
 
 class Fit(NamedTuple):
     """The coefficients, and the correction: a network with one hidden layer over `features`."""
@@ -92,15 +104,20 @@ def fitted() -> Fit:
     return Fit(Coefficients(**data["coefficients"]), np.array(data["hidden"]), np.array(data["output"]))
 
 
-def predict(problem: Problem, table: TileTable, fit: Fit | None = None) -> np.ndarray:
+def predict(problem: Problem, table: TileTable, gpu: Gpu = GPUS["discrete"], fit: Fit | None = None) -> np.ndarray:
     """Microseconds for each tile. The correction is held in, most of all where it would favour an unlikely tile."""
     coefficients, hidden, output = fit or fitted()
-    plain = modelled(problem, table, coefficients)
+    if not gpu.fitted:
+        rate = gpu.gb_per_s / 1e3
+        figures = replace(coefficients, launch=gpu.dispatch_us, memory_rate=rate, cache_rate=_CACHE_GAIN * rate)
+        return modelled(problem, table, figures, gpu)
+    plain = modelled(problem, table, coefficients, gpu)
     return plain * np.exp(np.clip(np.tanh(features(problem, table, plain) @ hidden) @ output, -0.25, 1))
 
 
 def features(problem: Problem, t: TileTable, plain: np.ndarray) -> np.ndarray:
     """A row for each tile, of numbers near 1 in size. `plain` has the times that the formulas give."""
+    units = GPUS["discrete"].units
     height, width, threads = t.down * t.rows, t.across * t.columns, t.down * t.across * t.slices
     groups = problem.count * np.ceil(problem.m / height) * np.ceil(problem.n / width)
     steps, share = np.ceil(problem.k / t.depth), height * t.depth / 4 / threads
@@ -110,9 +127,9 @@ def features(problem: Problem, t: TileTable, plain: np.ndarray) -> np.ndarray:
         *np.log2([t.rows / 4, t.columns / 6.5, t.across / 8, t.down / 8, t.slices / 4, t.depth / t.slices / 8]),
         *np.log2([threads / 128, (registers / 64) ** 2]),
         # How full the device is, and how much is wasted on the last wave, the last step and the edges.
-        np.log2(groups / UNITS).clip(-2, 3) / 2,
-        np.log2(groups * threads / UNITS / 256).clip(-4, 5) / 2,
-        np.log2(np.ceil(groups / UNITS) * UNITS / groups).clip(0, 2),
+        np.log2(groups / units).clip(-2, 3) / 2,
+        np.log2(groups * threads / units / 256).clip(-4, 5) / 2,
+        np.log2(np.ceil(groups / units) * units / groups).clip(0, 2),
         2 * np.log2(steps * t.depth / problem.k).clip(0, 2),
         2 * np.log2(groups * height * width / (problem.count * problem.m * problem.n)).clip(0, 2),
         (np.ceil(share) / share - 1).clip(0, 2) * t.staged,
@@ -126,7 +143,8 @@ def features(problem: Problem, t: TileTable, plain: np.ndarray) -> np.ndarray:
     return np.array(np.broadcast_arrays(*columns), float).T
 
 
-def modelled(problem: Problem, t: TileTable, c: Coefficients) -> np.ndarray:
+def modelled(problem: Problem, t: TileTable, c: Coefficients, gpu: Gpu = GPUS["discrete"]) -> np.ndarray:
+    units, cycles_per_us = gpu.units, gpu.tflops * 1e6 / (2 * _LANES * gpu.units)
     staged = t.staged > 0
     height, width, threads = t.down * t.rows, t.across * t.columns, t.down * t.across * t.slices
     groups = problem.count * np.ceil(problem.m / height) * np.ceil(problem.n / width)
@@ -151,13 +169,8 @@ def modelled(problem: Problem, t: TileTable, c: Coefficients) -> np.ndarray:
     results = t.rows * t.columns / 4
     ending = c.store * np.ceil(results / t.slices) + c.reduce * results * (t.slices > 1)
 
-    registers = (
-        t.rows * t.columns
-        + np.where(staged, (4 - 2.5 * t.k_major) * t.rows + t.columns, 0)
-        + 4 * fetches
-        + c.spare_registers
-    )
-    room = np.minimum(_REGISTERS / (np.minimum(registers, 255) * warps * 32), np.minimum(_THREADS / threads, _GROUPS))
+    registers = np.minimum(t.registers + c.spare_registers, 255)
+    room = np.minimum(_REGISTERS / (registers * warps * 32), np.minimum(_THREADS / threads, _GROUPS))
     room = np.maximum(np.floor(np.minimum(room, _SHARED_BYTES / (4 * t.depth * (height + width) * staged + 1024))), 1)
 
     def wave(resident: np.ndarray) -> np.ndarray:
@@ -166,16 +179,16 @@ def modelled(problem: Problem, t: TileTable, c: Coefficients) -> np.ndarray:
         throughput = _blend(busy / 4 * (steps * issue + ending), busy * steps * pipe, c.blend)
         return _blend(throughput, steps * waiting + c.stall * ending + c.start, c.blend)
 
-    each = c.tail * np.ceil(groups / UNITS) + (1 - c.tail) * np.maximum(groups / UNITS, 1)
+    each = c.tail * np.ceil(groups / units) + (1 - c.tail) * np.maximum(groups / units, 1)
     full = np.floor(each / room)
     rest = each - full * room
-    compute = (full * wave(room) + np.minimum(rest, 1) * wave(np.maximum(rest, 1))) / _CYCLES_PER_US
+    compute = (full * wave(room) + np.minimum(rest, 1) * wave(np.maximum(rest, 1))) / cycles_per_us
 
-    used = np.minimum(height, problem.m) + np.minimum(width, problem.n)
+    used = np.minimum(height, problem.m) + np.minimum(width, problem.n) * problem.bits / 32
     written = problem.count * problem.m * problem.n
     from_cache = 4 * (groups * problem.k * used + written) / (c.cache_rate * 1e6)
     left = problem.m * problem.k / (9 if problem.windows else 1)
-    memory = 4 * (problem.count * (left + problem.k * problem.n) + written) / (c.memory_rate * 1e6)
+    memory = 4 * (problem.count * (left + problem.k * problem.n * problem.bits / 32) + written) / (c.memory_rate * 1e6)
     return c.launch + _blend(compute, _blend(from_cache, memory, c.blend_memory), c.blend_memory)
 
 

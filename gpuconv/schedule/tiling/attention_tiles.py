@@ -6,18 +6,16 @@ from itertools import product
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import FLOAT32
 from gpuconv.ir.nodes import Attention
-from gpuconv.schedule.gemm_cost import UNITS
-from gpuconv.schedule.sizes import typical
-from gpuconv.schedule.tiles import AttentionTile
-from gpuconv.target import Limits
+from gpuconv.schedule.tiling.tiles import AttentionTile
+from gpuconv.schedule.variant import Variant
 
 _MAX_HEAD = 160
 _MAX_KEYS = 1 << 14
 
 
-def attention_tiles(node: Attention, limits: Limits) -> list[AttentionTile]:
+def attention_tiles(node: Attention, variant: Variant) -> list[AttentionTile]:
     """The tiles that can run this node, best first. With none, it runs as two products and a softmax."""
-    q, k, _, v = node.operands
+    (q, k, _, v), limits = node.operands, variant.limits
     depth, width = q.shape[-1], v.shape[-1]
     if not isinstance(depth, int) or not isinstance(width, int) or node.dtype != FLOAT32:
         return []
@@ -29,7 +27,7 @@ def attention_tiles(node: Attention, limits: Limits) -> list[AttentionTile]:
         if 64 <= tile.threads <= min(limits.max_workgroup_invocations, 256)
         and tile.workgroup_bytes(depth, width) <= limits.max_workgroup_bytes
     ]
-    heads, queries, keys = typical(ix.product(q.shape[:-2])), typical(q.shape[-2]), typical(k.shape[-2])
+    heads, queries, keys = map(variant.typical, (ix.product(q.shape[:-2]), q.shape[-2], k.shape[-2]))
 
     def cost(tile: AttentionTile) -> float:
         """In cycles, roughly. The factors are fitted to measurements."""
@@ -38,7 +36,7 @@ def attention_tiles(node: Attention, limits: Limits) -> list[AttentionTile]:
         multiplies = 4 * tile.rows * (depth + -(-width // tile.keys) * tile.keys)
         fetches = tile.keys * (depth + width) / 4 / tile.threads
         step = multiplies + 16 * tile.rows * tile.across + 50 * fetches + 500
-        warps = -(-groups // UNITS) * tile.threads / 32
+        warps = -(-groups // variant.gpu.units) * tile.threads / 32
         return step * (steps * math.sqrt((warps / 4) ** 2 + 1.5) + 1)
 
-    return sorted(tiles, key=cost)
+    return sorted(tiles, key=lambda tile: (max(tile.registers(depth, width), variant.gpu.registers), cost(tile)))

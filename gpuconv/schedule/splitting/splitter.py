@@ -14,21 +14,25 @@ from itertools import count, pairwise
 from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
 from gpuconv.ir.control import Store, with_reads
+from gpuconv.ir.dtypes import Encoding
 from gpuconv.ir.expr import Expr, Load
 from gpuconv.ir.graph import Graph, ancestors, with_loads
 from gpuconv.ir.index import Index
-from gpuconv.ir.nodes import Attention, Foreign, Input, Map, MatMul, Node, Operand, Reduce, Rows
+from gpuconv.ir.nodes import Attention, Foreign, Input, Map, MatMul, Node, Operand, Reduce, Rows, Variable, Weights
 from gpuconv.ir.shape import axes, describe, max_elements
-from gpuconv.layout.sgemm import expand_fully
+from gpuconv.layout.products import expand_fully
 from gpuconv.options import Destination
-from gpuconv.schedule.cut import cut_part
 from gpuconv.schedule.fuse import epilogue_of, find_anchor
-from gpuconv.schedule.slicing import Unit, concatenated, joined, reading_cost, seams
+from gpuconv.schedule.kernel import Kernel
+from gpuconv.schedule.sequence import peak_bytes
+from gpuconv.schedule.splitting.cut import cut_part
+from gpuconv.schedule.splitting.slicing import Unit, concatenated, joined, reading_cost, seams
 from gpuconv.target import format_size
 
 MAX_PIECES = 1024
 MIN_BINDINGS = 5  # two tensors to choose between, the one that chooses, the result and the status word
 _SYMBOLIC_COST = 1.75  # pieces of a symbolic axis have sizes that the index algebra can prove little about
+_SLACK = 1.1  # of an allocation, over the bytes that live at once
 
 Costs = list[tuple[float, str]]
 
@@ -40,20 +44,21 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class _Stored:
+class Stored:
     whole: Operand
     pieces: list[Piece]
 
 
 class Splitter:
-    def __init__(self, graph: Graph, destination: Destination) -> None:
-        self.graph, self.destination = graph, destination
-        self.capacity = destination.piece_bytes() // 4  # in elements
+    def __init__(self, graph: Graph, destination: Destination, weights: dict[Node, Stored]) -> None:
+        """`weights` has those that earlier variants stored, and gains this one's."""
+        self.graph, self.destination, self._weights = graph, destination, weights
+        self.capacity = destination.piece_bytes()
         self.inputs: list[list[Piece]] = []
         self.outputs: list[list[Piece]] = []
         self.notes: list[str] = []
         self.labels: dict[Node, str] = {}
-        self._stored: dict[Node, _Stored] = {}
+        self._stored: dict[Node, Stored] = {}
         self._readers: dict[Node, list[tuple[Node, int, Load]]] = {}
         for node in graph.nodes:
             for number, operand in enumerate(node.operands):
@@ -64,12 +69,18 @@ class Splitter:
         graph = self.graph
         anchors = {node: found for node in graph.nodes if (found := find_anchor(node, graph.uses, self.destination))}
         claimed = {load.node for load, _ in anchors.values()}
-        self._require_possible(max([*graph.inputs, *graph.nodes], key=lambda node: max_elements(node.shape)))
+        self._require_possible(max([*graph.inputs, *graph.nodes], key=lambda node: node.max_bytes))
         for node in dict.fromkeys([*graph.inputs, *graph.nodes]):
             if node in anchors:
                 self._stored[node] = self._place_fused(node, *anchors[node])
+            elif node in self._weights:
+                self._stored[node] = self._weights[node]
+            elif isinstance(node, Variable):  # whoever reads it: other variants and entries share the state
+                self._stored[node] = self._fit(Unit(node), [])
             elif node not in claimed:
                 self._stored[node] = self._fit(Unit(self._rewired(node)), self._costs(node, node.read()))
+            if isinstance(node, Weights):
+                self._weights[node] = self._stored[node]
         self.inputs = [self._stored[node].pieces for node in graph.inputs]
         self.outputs = [self._stored[node].pieces for node in graph.outputs.values()]
         inputs = tuple(piece.node for pieces in self.inputs for piece in pieces if isinstance(piece.node, Input))
@@ -103,7 +114,7 @@ class Splitter:
                 yield Store(piece.node, stored.node, tuple(start))
 
     def _require_possible(self, node: Node) -> None:
-        destination, size = self.destination, 4 * max_elements(node.shape)
+        destination, size = self.destination, node.max_bytes
         need = max(-(-size // MAX_PIECES), 16)
         if destination.piece_bytes() < need:
             guesses = count(1) if destination.texels else count(need)
@@ -114,6 +125,18 @@ class Splitter:
                 f"which {MAX_PIECES} pieces cannot hold "
                 f"under {key}={getattr(destination.limits, key)}; the smallest value that works is {least}"
             )
+
+    def require_room(self, kernels: list[Kernel]) -> None:
+        """Where all tensors share one memory, those that live at once must fit it."""
+        graph, most = self.graph, self.capacity
+        if self.destination.traits.one_memory:
+            kept = {node for kernel in kernels for node in kernel.inputs if not node.operands} | {
+                *graph.outputs.values()
+            }
+            if (need := sum(4 * max_elements(node.shape) for node in kept) + _SLACK * peak_bytes(kernels, kept)) > most:
+                raise LimitError(
+                    f"the model needs {format_size(need)}, and WASM has {format_size(most)}; use smaller shapes"
+                )
 
     def _rewired(self, node: Node) -> Node:
         """The node, reading what is really stored."""
@@ -126,11 +149,12 @@ class Splitter:
             else node
         )
 
-    def _place_fused(self, node: Node, load: Load, position: tuple[Index, ...]) -> _Stored:
+    def _place_fused(self, node: Node, load: Load, position: tuple[Index, ...]) -> Stored:
         """A Map and its anchor are one kernel, so they are split together, along the anchor's axes."""
         anchor = self._rewired(load.node)
         epilogue = self._rewired(Map.of(Operand(anchor.shape, epilogue_of(node, load, position)))).operands[0]
-        unit = Unit(anchor, epilogue, node.sources)
+        stored = anchor if anchor.encoding is node.encoding else dataclasses.replace(anchor, encoding=node.encoding)
+        unit = Unit(stored, epilogue, node.sources)
         if self._fits(unit):
             if anchor is not load.node:
                 self._stored[load.node] = _whole(anchor)
@@ -139,11 +163,11 @@ class Splitter:
         whole = Operand(node.shape, self._fit(unit, self._costs(node, view)).whole.at(load.indices))
         if node in self.graph.roots:  # the host expects the model's own axes
             return self._fit(Unit(Map.of(whole, node.sources)), [])
-        return _Stored(whole, [])
+        return Stored(whole, [])
 
     def _costs(self, node: Node, view: Operand) -> Costs:
         """For each axis of what `view` loads, the worst that splitting it would cost a reader of the node."""
-        if max_elements(node.shape) <= self.capacity:
+        if node.max_bytes <= self.capacity:
             return []
         costs: Costs = [(0, "is read piece by piece")] * len(view.body.indices)
         for reader, number, load in self._readers.get(node, []):
@@ -153,13 +177,13 @@ class Splitter:
 
     def _fits(self, unit: Unit) -> bool:
         node = unit.node
-        if max_elements(node.shape) > self.capacity or (isinstance(node, MatMul) and seams(unit)):
+        if node.max_bytes > self.capacity or (isinstance(node, MatMul) and seams(unit)):
             return False
         return unit.bindings <= self.destination.max_bindings or (
             not self.destination.texels and bool(concatenated(node))
         )
 
-    def _fit(self, unit: Unit, costs: Costs) -> _Stored:
+    def _fit(self, unit: Unit, costs: Costs) -> Stored:
         node = unit.node
         if isinstance(node, Foreign) and not (
             self._fits(unit) and all(isinstance(o.body, Load) for o in node.operands)
@@ -169,12 +193,12 @@ class Splitter:
             )
         if self._fits(unit):
             return _whole(unit.finished(node.read()) if unit.epilogue else node)
-        if max_elements(node.shape) > self.capacity:
+        if node.max_bytes > self.capacity:
             return self._split_storage(unit, costs)
         if isinstance(node, MatMul | Reduce) and (found := seams(unit)):
             return self._in_passes(unit, *found)
         if unit.epilogue:
-            return self._finish(unit, self._fit(Unit(node), []).whole, [])
+            return self._finish(unit, self._fit(Unit(_in_words(node)), []).whole, [])
         if isinstance(node, Rows | Attention):
             return self._expand(unit, [])
         if isinstance(node, MatMul | Reduce) and (halves := self._halves(unit)):
@@ -191,18 +215,18 @@ class Splitter:
             node = cut[1](self._fit(Unit(cut[0]), []).whole)
         return _whole(node)
 
-    def _finish(self, unit: Unit, result: Operand, costs: Costs) -> _Stored:
+    def _finish(self, unit: Unit, result: Operand, costs: Costs) -> Stored:
         return self._fit(Unit(unit.finished(result) if unit.epilogue else Map.of(result, unit.node.sources)), costs)
 
-    def _expand(self, unit: Unit, costs: Costs) -> _Stored:
+    def _expand(self, unit: Unit, costs: Costs) -> Stored:
         root = expand_fully(unit.node)
         for part in ancestors([root], dict.fromkeys(unit.node.inputs)):
             self._stored[part] = self._fit(Unit(self._rewired(part)), [])
         return self._finish(unit, self._stored[root].whole, costs) if unit.epilogue else self._stored[root]
 
-    def _split_storage(self, unit: Unit, costs: Costs) -> _Stored:
+    def _split_storage(self, unit: Unit, costs: Costs) -> Stored:
         shape = unit.node.shape
-        size = max_elements(shape)
+        size = unit.node.max_bytes
         options = []
         for axis in unit.free_axes:
             extent = ix.high(shape[axis])
@@ -227,7 +251,7 @@ class Splitter:
             for piece in stored.pieces
         ]
         self.labels.update({piece.node: f"{number + 1} of {len(pieces)}" for number, piece in enumerate(pieces)})
-        return _Stored(joined([stored.whole for stored in parts_stored], axis, starts, shape), pieces)
+        return Stored(joined([stored.whole for stored in parts_stored], axis, starts, shape), pieces)
 
     def _halves(self, unit: Unit) -> tuple[int, list[int]] | None:
         """A cut that lowers the number of pieces in reach, or else brings the operands near enough to be stored."""
@@ -239,13 +263,13 @@ class Splitter:
                 options.append(
                     (max(part.bindings for part in parts), axis >= len(unit.node.shape), -extent, axis, middle)
                 )
-        oversize = any(max_elements(o.shape) > self.capacity and len(o.inputs) > 1 for o in unit.node.operands)
+        oversize = any(4 * max_elements(o.shape) > self.capacity and len(o.inputs) > 1 for o in unit.node.operands)
         if options and (min(options)[0] < unit.bindings or oversize):
             *_, axis, middle = min(options)
             return axis, [middle]
         return None
 
-    def _in_passes(self, unit: Unit, axis: int, places: list[int]) -> _Stored:
+    def _in_passes(self, unit: Unit, axis: int, places: list[int]) -> Stored:
         """Compute the unit in ranges of an axis, so that no inner loop has to choose a piece, and store it whole."""
         node = unit.node
         ranges = list(pairwise([0, *places, ix.high(unit.extents[axis])]))
@@ -255,14 +279,19 @@ class Splitter:
                 Unit(Map.of(joined(parts, axis, [0, *places], node.shape), unit.sources[-1:] or node.sources[-1:])), []
             )
         op = node.op if isinstance(node, Reduce) else "add"
-        sums = [self._fit(Unit(node).part(axis, *span), []).whole.body for span in ranges]
+        sums = [self._fit(Unit(_in_words(node)).part(axis, *span), []).whole.body for span in ranges]
         while len(sums) > 1:  # as a tree, which can be cut into kernels of any width
             sums = [reduce(lambda a, b: Expr.apply(op, a, b), sums[n : n + 2]) for n in range(0, len(sums), 2)]
         return self._finish(unit, Operand(node.shape, sums[0]), [])
 
 
-def _whole(node: Node) -> _Stored:
-    return _Stored(node.read(), [Piece(node, (0,) * len(node.shape))])
+def _in_words(node: Node) -> Node:
+    """For what is only part of the way to a result."""
+    return dataclasses.replace(node, encoding=Encoding.WORD)
+
+
+def _whole(node: Node) -> Stored:
+    return Stored(node.read(), [Piece(node, (0,) * len(node.shape))])
 
 
 def _name(node: Node) -> str:

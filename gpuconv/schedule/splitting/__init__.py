@@ -1,0 +1,1 @@
+"""Cuts tensors and kernels that outgrow the limits of a device."""

@@ -1,0 +1,149 @@
+"""Picks the algorithm and the tile for a node from its shape."""
+
+import math
+
+from gpuconv.errors import LimitError
+from gpuconv.ir import index as ix
+from gpuconv.ir.graph import Graph, Uses
+from gpuconv.ir.nodes import Attention, Foreign, MatMul, Node, Reduce, Rows
+from gpuconv.ir.shape import axis_vars
+from gpuconv.layout.axis_order import innermost_axis
+from gpuconv.layout.products import expand_fully
+from gpuconv.passes import clean
+from gpuconv.schedule.tiling.attention_tiles import attention_tiles
+from gpuconv.schedule.tiling.gemm_tiles import candidates, choose_gemm
+from gpuconv.schedule.tiling.signature import measured, signature
+from gpuconv.schedule.tiling.sizes import power_of_two_above, power_of_two_below
+from gpuconv.schedule.tiling.tiles import Choice, ElementTile, LoopTile, ReduceTile, TexelTile, Tile
+from gpuconv.schedule.variant import Variant
+
+_MAX_WINDOW_PARTS = 1400  # of an unrolled window's expression
+_MAX_WINDOW, _MAX_GROUP_WINDOW = 81, 256
+_MAX_ROW = 1 << 17
+_MAX_SERIAL = 1 << 14  # some drivers silently stop a shader after 65,535 loop iterations
+
+
+def expand_untiled(graph: Graph, variant: Variant) -> Graph:
+    """A heavy node that no tile can run becomes the simpler nodes that define it."""
+
+    def expand_heavy_node(node: Node, uses: Uses) -> Node | None:
+        too_long = isinstance(node, Rows) and ix.high(node.shape[-1]) > _MAX_ROW
+        untiled = too_long or (isinstance(node, Attention) and not attention_tiles(node, variant))
+        return expand_fully(node) if untiled else None
+
+    expanded = graph.rewrite(expand_heavy_node)
+    return graph if expanded is graph else clean(expanded)
+
+
+def product_parts(node: MatMul, variant: Variant) -> int:
+    """Into how many parts to split K."""
+    if variant.traits.one_memory:
+        return 1
+    if variant.texels:
+        return -(-ix.high(node.depth) // _MAX_SERIAL)
+    return (measured(node, variant) or choose_gemm(node, variant, may_split=True)).parts
+
+
+def reduction_parts(outputs: int, length: int, variant: Variant) -> int:
+    """Enough partial sums to keep the device busy, as long as each still has a fair amount to do."""
+    if variant.traits.one_memory:
+        return math.isqrt(length) // 4 if length > 512 else 1  # for accuracy: a long running sum loses digits
+    team, least = (1, 128) if variant.texels else (16, 1024)
+    busy = min(2 * variant.gpu.busy_threads // (outputs * team), length // least) if length > 2 * least else 1
+    return max(busy, -(-length // _MAX_SERIAL))
+
+
+def choose_tile(node: Node, variant: Variant) -> Tile:
+    if not variant.traits.workgroups:
+        return TexelTile() if variant.texels else LoopTile()
+    if isinstance(node, Foreign):
+        return ElementTile(node.invocations)
+    if variant.tuning:
+        tile = variant.part_tiles.get(signature(node, variant)) or (measured(node, variant) or Choice(LoopTile())).tile
+        if tile in possible_tiles(node, variant):
+            return tile
+    return _modelled_tile(node, variant)
+
+
+def possible_tiles(node: Node, variant: Variant) -> list[Tile]:
+    """All that can run the node on WebGPU, for tuning to try."""
+    if isinstance(node, MatMul):
+        return list(candidates(variant.limits).tiles)
+    if isinstance(node, Attention):
+        return list(attention_tiles(node, variant))
+    usual = _modelled_tile(node, variant)
+    most = min(variant.limits.max_workgroup_invocations, variant.limits.max_workgroup_bytes // 16, 256)
+    sizes = [threads for threads in (32, 64, 128, 256) if threads <= most]
+    if isinstance(usual, ElementTile):
+        longest = min(ix.low(node.shape[usual.axis]), 4) if isinstance(node, Reduce) and len(node.shape) > 2 else 1
+        return [
+            ElementTile(threads, usual.axis, block, usual.loops)
+            for threads in sizes
+            for block in (1, 2, 4)
+            if block <= max(longest, 1)
+        ]
+    assert isinstance(usual, ReduceTile)
+    slices = [usual.slices * 4 >> shift for shift in range(5) if usual.slices * 4 >> shift]
+    return [ReduceTile(threads // n, n, usual.along) for threads in sizes for n in slices if n <= threads]
+
+
+def _modelled_tile(node: Node, variant: Variant) -> Tile:
+    limits = variant.limits
+    if isinstance(node, MatMul):
+        return choose_gemm(node, variant).tile
+    if isinstance(node, Attention):
+        return attention_tiles(node, variant)[0]
+    threads = power_of_two_below(min(limits.max_workgroup_invocations, limits.max_workgroup_bytes // 16, 256))
+    if isinstance(node, Rows):
+        if threads < 16:
+            raise LimitError(
+                f"{node.kind} needs max_workgroup_invocations of at least 16 and max_workgroup_bytes of 256"
+            )
+        return _row_tile(variant.typical(ix.product(node.shape[:-1])), ix.high(node.shape[-1]), threads, variant)
+    if isinstance(node, Reduce):
+        return _window_tile(node, threads, variant) or _reduce_tile(node, threads, variant)
+    return ElementTile(min(threads, 128))
+
+
+def _row_tile(rows: int, length: int, threads: int, variant: Variant) -> ReduceTile:
+    vectors = -(-length // 4)
+    each = 1 if rows * vectors < variant.gpu.busy_threads else 4
+    slices = min(power_of_two_above(vectors / each), threads)
+    return ReduceTile(max(min(threads, 128) // slices, 1), slices, along=True)
+
+
+def _window_tile(node: Reduce, threads: int, variant: Variant) -> ElementTile | None:
+    """Pooling, and convolution in narrow groups: a short sum for each of many outputs."""
+    window, operand = ix.product(node.extents), node.operands[0]
+    if not isinstance(window, int):
+        return None
+    outputs, axis = variant.typical(ix.product(node.shape)), max(len(node.shape) - 2, 0)
+    has_neighbours = len(node.shape) > 2 and node.count > 1 and ix.low(node.shape[axis]) >= 4
+    block = min(max(outputs // (4 * variant.gpu.busy_threads), 1 + (window >= 25)), 4) if has_neighbours else 1
+    if window > 16 and (innermost_axis(operand) or 0) >= len(node.shape):
+        # Threads that share a row would read it better, unless each has weights that serve several outputs.
+        place = axis_vars(operand.shape)[axis]
+        weighted = has_neighbours and any(place not in load.variables for load in operand.body.loads)
+        if not weighted or window > _MAX_GROUP_WINDOW or outputs < variant.gpu.busy_threads // 8:
+            return None
+        block = 4
+    elif window > _MAX_WINDOW:
+        return None
+    block, size = power_of_two_below(block), operand.body.size
+    for loops in range(node.count if has_neighbours else 1):
+        taps = ix.high(ix.product(node.extents[loops:]))
+        if taps <= _MAX_WINDOW and taps * block * size <= _MAX_WINDOW_PARTS:
+            return ElementTile(min(threads, 128), axis, block, loops)
+    return None
+
+
+def _reduce_tile(node: Reduce, threads: int, variant: Variant) -> ReduceTile:
+    outputs, length = variant.typical(ix.product(node.shape)), variant.typical(ix.product(node.extents))
+    innermost = innermost_axis(node.operands[0])
+    if outputs == 1 or innermost is None or innermost >= len(node.shape):
+        return _row_tile(outputs, length, threads, variant)
+    vectors = -(-outputs // 4)
+    slices = min(
+        power_of_two_above(variant.gpu.busy_threads / vectors), power_of_two_above(length / 4), max(threads // 4, 1)
+    )
+    return ReduceTile(min(threads // slices, power_of_two_above(vectors)), slices, along=False)

@@ -1,0 +1,9 @@
+"""Round numbers, for tiles."""
+
+
+def power_of_two_above(n: float) -> int:
+    return 1 << max(int(-(-n // 1)) - 1, 0).bit_length()
+
+
+def power_of_two_below(n: float) -> int:
+    return 1 << (max(int(n), 1).bit_length() - 1)

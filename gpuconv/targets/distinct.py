@@ -1,0 +1,47 @@
+"""Prints each distinct kernel once. A model's layers repeat, and differ only in which tensors they read."""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import Generic, NoReturn, TypeVar
+
+from gpuconv.ir.expr import replace_loads
+from gpuconv.ir.graph import with_inputs
+from gpuconv.ir.nodes import Deferred, Input, Node, Weights
+from gpuconv.schedule.kernel import Kernel
+
+T = TypeVar("T")
+
+
+class Distinct(Generic[T]):
+    """`write` gets kernels over stand-ins, which have only a shape, a type, an encoding and what `trait` says."""
+
+    def __init__(self, write: Callable[[Kernel], T]) -> None:
+        self._write = write
+        self._stand_ins: dict[Hashable, Node] = {}
+        self._written: dict[Hashable, T] = {}
+        self.traits: dict[Node, Hashable] = {}  # of the stand-ins
+
+    def written(self, kernel: Kernel, trait: Callable[[Node], Hashable] = lambda node: 0) -> tuple[T, dict[Node, Node]]:
+        """What `write` gave, and for each of its stand-ins the tensor of this kernel."""
+        tensors = dict.fromkeys([*kernel.inputs, kernel.output])
+        stand_ins = {node: self._stand_in(number, node, trait(node)) for number, node in enumerate(tensors)}
+        anchor, output = with_inputs(kernel.anchor, stand_ins), stand_ins[kernel.output]
+        epilogue = replace_loads(kernel.epilogue, lambda load: stand_ins[load.node].at(load.indices))
+        overwrites = kernel.overwrites and stand_ins[kernel.overwrites]
+        key = anchor.structure, epilogue, kernel.offset, kernel.origin, kernel.tile, output, overwrites
+        if key not in self._written:
+            alike = dataclasses.replace(kernel, anchor=anchor, epilogue=epilogue, output=output, overwrites=overwrites)
+            self._written[key] = self._write(alike)
+        return self._written[key], {new: old for old, new in stand_ins.items()}
+
+    def _stand_in(self, number: int, node: Node, trait: Hashable) -> Node:
+        key = number, node.shape, node.dtype, node.encoding, isinstance(node, Weights), trait
+        if key not in self._stand_ins:
+            common = {"dims": node.shape, "element": node.dtype, "encoding": node.encoding}
+            new = Deferred(**common, compute=_no_values) if key[-2] else Input(**common, name="")  # type: ignore[arg-type]
+            self._stand_ins[key], self.traits[new] = new, trait
+        return self._stand_ins[key]
+
+
+def _no_values() -> NoReturn:
+    raise AssertionError("a kernel's text may not depend on its weights")

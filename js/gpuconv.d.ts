@@ -1,0 +1,88 @@
+export type Target = "webgpu" | "webgl" | "wasm";
+
+export type Data =
+  | Float32Array | Float64Array
+  | Int8Array | Int16Array | Int32Array | BigInt64Array
+  | Uint8Array | Uint16Array | Uint32Array | BigUint64Array;
+
+/** A GPUBuffer, spelled so that these declarations need no WebGPU types. */
+export interface DeviceBuffer {
+  readonly size: number;
+  readonly usage: number;
+}
+
+/** Row-major. int64 is a BigInt64Array, bool a Uint8Array, and float16 and bfloat16 are Float32Arrays. */
+export interface Tensor<D = Data> {
+  data: D;
+  shape: number[];
+}
+
+/** A canvas, a video, a video frame, an image or an ImageBitmap; or ImageData, which also works in Node. */
+export type Picture = CanvasImageSource | { data: Uint8ClampedArray; width: number; height: number };
+
+export type Inputs = Record<string, Tensor<Data | DeviceBuffer> | Picture>;
+
+export interface Description {
+  name: string;
+  dtype: string;
+  /** Numbers, the names of symbols, or expressions over them. */
+  shape: unknown[];
+  /** Whether the input takes a picture. */
+  image: boolean;
+}
+
+export interface Options {
+  /** Which to try, in order. The default is webgpu, webgl, wasm, except that a GPU in software comes last. */
+  targets?: Target[];
+  /** The page's own GPUDevice. */
+  device?: object;
+  /** The page's own WebGL2RenderingContext. */
+  context?: object;
+  /** The entry that runs unless a call names another. */
+  entry?: string;
+  /** Whose plans to use: mobile, integrated, discrete, or the name of a GPU's file. The default is the adapter's class. */
+  gpu?: string;
+  /** The only optional features of WebGPU to use. The default is all that the adapter offers. */
+  features?: string[];
+  /** For WASM on a cross-origin-isolated page. The default is one for each two logical cores, up to eight. */
+  threads?: number;
+  /** Whether to keep files in the Cache API, by their hash. The default is true. */
+  cache?: boolean;
+  onProgress?: (progress: { loaded: number; total: number }) => void;
+  signal?: AbortSignal;
+}
+
+export interface Model {
+  readonly target: Target;
+  /** The targets that were tried first, and why each was passed over. */
+  readonly fallbacks: { target: Target; reason: string }[];
+  /** The GPU whose plans are used, and the optional features that they need. */
+  readonly gpu: string | undefined;
+  readonly features: string[];
+  /** The plan of the last run. */
+  readonly variant: { entry: string; gpus: string[]; features: string[]; sizes: { size: unknown; max: number }[] } | null;
+  /** On WebGPU, the GPUDevice. */
+  readonly device: object | undefined;
+  readonly inputs: Description[];
+  readonly outputs: Description[];
+  readonly entries: Record<string, { inputs: Description[]; outputs: Description[] }>;
+  /** The shape of each input that the device keeps from the last run. Such inputs need not be given. */
+  readonly state: Record<string, number[]>;
+  /** Forgets the state. The next run starts from zeros, with no rows along an axis that grows. */
+  reset(): Promise<void>;
+  /** Calls may overlap: they are on the device together, in order. An input may be changed once this returns. */
+  run(inputs: Inputs): Promise<Record<string, Tensor>>;
+  /** On WebGPU, the outputs named in `into` are copied to those buffers and not read back. */
+  run(inputs: Inputs, into: Record<string, DeviceBuffer>): Promise<Record<string, Tensor<Data | DeviceBuffer>>>;
+  run<Into extends Record<string, DeviceBuffer>>(inputs: Inputs, into: Into, options: { entry?: string }): Promise<Record<string, Tensor<Data | Into[keyof Into]>>>;
+  /** Milliseconds for each step of the plan, and for the copies in and out, by the wall clock. */
+  time(inputs: Inputs, options?: { entry?: string }): Promise<{ steps: number[]; upload: number; download: number }>;
+  /** Frees the device's memory, after any runs that are under way. */
+  dispose(): Promise<void>;
+}
+
+/** Load the bundle in the folder at `url`, which by default is the one that holds this module. */
+export function load(url?: string | URL, options?: Options): Promise<Model>;
+
+/** The value of a dimension of a `Description`, given the value of each symbol. */
+export function evaluate(size: unknown, symbols: Map<string, number>): number;

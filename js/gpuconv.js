@@ -1,0 +1,201 @@
+// The runtime of a gpuconv bundle. It opens a target, and gives each run its turn on it.
+/** @import { Engine, Entry, Program, Travel } from "./internal.js" */
+/** @import { Inputs, Model, Options, Target } from "./gpuconv.js" */
+import { FileError, openFolder } from "./files.js";
+import { openTarget } from "./plans.js";
+import { planRun, refuse } from "./tensors.js";
+
+export { evaluate } from "./tensors.js";
+
+const BACKENDS = {
+  webgpu: () => import("./gpuconv-webgpu.js"),
+  webgl: () => import("./gpuconv-webgl.js"),
+  wasm: () => import("./gpuconv-wasm.js"),
+};
+
+/**
+ * @param {string | URL} [url]
+ * @param {Options} [options]
+ * @returns {Promise<Model>}
+ */
+export async function load(url, options = {}) {
+  const wanted = options.targets ?? /** @type {Target[]} */ (Object.keys(BACKENDS));
+  for (const target of wanted) if (!Object.hasOwn(BACKENDS, target)) throw refuse(`there is no target called ${target}`);
+  const gpu = globalThis.navigator?.gpu;
+  const ask = () => gpu?.requestAdapter({ powerPreference: "high-performance" }).catch(() => null);
+  let asked = wanted[0] === "webgpu" && !options.device ? ask() : null; // while the manifest comes
+
+  const folder = await openFolder(url ?? import.meta.url.replace(/[^/]*$/, ""), options);
+  const { manifest } = folder;
+  /** @type {Entry[]} */
+  const entries = [{ ...manifest, name: manifest.entry ?? "main" }, ...(manifest.entries ?? [])];
+  const entryOf = (name = options.entry ?? entries[0].name) => {
+    const entry = entries.find((other) => other.name === name);
+    if (!entry) throw refuse(`there is no entry called ${name}, only ${entries.map((other) => other.name).join(", ")}`);
+    return entry;
+  };
+  const first = entryOf();
+  const takesPictures = entries.some((entry) => entry.inputs.some((input) => input.image));
+  const controlled = entries.some((entry) => entry.state.length || entry.symbols.some((symbol) => symbol.inner));
+  const [pictures, control] = await Promise.all([
+    takesPictures ? import("./gpuconv-image.js") : undefined,
+    controlled || manifest.plans.some((plan) => plan.control) ? import("./gpuconv-control.js").then((m) => m.controller()) : undefined,
+  ]);
+
+  /** @type {Record<string, number>} */
+  const losses = { webgpu: 0, webgl: 0, wasm: 0 };
+
+  async function open() {
+    /** @type {Model["fallbacks"]} */
+    const fallbacks = [];
+    const has = (/** @type {Target} */ target) => manifest.plans.some((plan) => plan.target === target);
+    const tries = [...wanted];
+    for (const [turn, target] of tries.entries()) {
+      // A GPU in software is far slower than WASM, and a third lost device would get the site blocked.
+      const postpone = (/** @type {string} */ why) => {
+        if (turn >= wanted.length) return;
+        tries.push(target);
+        throw new Error(why);
+      };
+      const software = () => options.targets || options.device || !has("wasm") || postpone("its GPU is in software");
+      try {
+        if (!has(target)) throw new Error(`the bundle was converted without --target ${target}`);
+        if (losses[target] > 1) postpone("its device was lost twice");
+        const adapter = target === "webgpu" && !options.device ? await (asked ?? ask()) : null;
+        asked = null; // an adapter gives one device
+        if (target === "webgpu" && !options.device && !adapter) throw new Error(`there is no WebGPU ${gpu ? "adapter" : "here"}`);
+        if (adapter?.info?.isFallbackAdapter) software();
+        const device = (await BACKENDS[target]()).probe(options, software, adapter);
+        const engine = await openTarget(folder, first, target, device, options, losses[target]);
+        return { ...engine, fallbacks: fallbacks.filter((fallback) => fallback.target !== target) };
+      } catch (error) {
+        folder.rethrow();
+        if (error instanceof FileError) throw error;
+        fallbacks.push({ target, reason: /** @type {Error} */ (error).message });
+      }
+    }
+    throw refuse(`no target can run here. ${fallbacks.map((f) => `${f.target}: ${f.reason}`).join("; ")}`);
+  }
+
+  /** @type {Engine | null} */
+  let engine = await open();
+  let about = engine.about;
+  let { fallbacks } = /** @type {Awaited<ReturnType<typeof open>>} */ (engine);
+  folder.loaded();
+  let disposed = false;
+  /** Each call is submitted after the one before it, and `idle` settles when all have ended. @type {Promise<unknown>} */
+  let turn = Promise.resolve();
+  let idle = turn;
+
+  async function usable(/** @type {number} */ tries) {
+    const lost = refuse("the device was lost; load the model again");
+    if (engine?.backend.lost) {
+      if (about.target === "webgpu" ? options.device : options.context) throw lost;
+      losses[about.target]++;
+      engine.backend.dispose();
+      engine = null;
+    }
+    if (!engine) ({ about, fallbacks } = engine = await open());
+    if (tries > 1 && losses[about.target] > 1) throw lost;
+    return engine;
+  }
+
+  /**
+   * `work` ends once it has submitted, and gives what to wait for. If the device is lost, it is done again on another.
+   * @template T
+   * @param {(engine: Engine) => Promise<[Promise<T> | T]>} work
+   */
+  function enqueue(work) {
+    if (disposed) throw refuse("the model was disposed");
+    const result = (async () => {
+      for (let tries = 0; ; tries++) {
+        /** @type {Engine | undefined} */
+        let used;
+        const submitted = turn.then(async () => work((used = engine?.backend.lost === false && tries < 2 ? engine : await usable(tries))));
+        turn = submitted.then(nothing, nothing);
+        try {
+          return await (await submitted)[0];
+        } catch (error) {
+          if (!used?.backend.lost) throw error;
+        }
+      }
+    })();
+    idle = Promise.allSettled([idle, result]).then(nothing);
+    return result;
+  }
+
+  /**
+   * Take the inputs now, and make the run in its turn.
+   * @param {Inputs} inputs @param {Record<string, any>} into @param {string} [name]
+   * @param {(program: Program) => Promise<Travel>} [route]
+   */
+  async function run(inputs, into = {}, name = undefined, route = undefined) {
+    const entry = entryOf(name);
+    const request = planRun(entry, inputs, into, spares, pictures && ((picture, info) => pictures.take(picture, info, entry, engine)));
+    try {
+      const controlledRun = control?.start(entry, request, inputs);
+      return await enqueue(async (on) => {
+        const ready = async () => {
+          const program = await on.program(entry, request.size);
+          return { plan: program.plan, travel: (await route?.(program)) ?? program.run };
+        };
+        if (controlledRun) return controlledRun(on, ready);
+        const { plan, travel } = await ready();
+        const { job, finish } = request.prepare(plan);
+        return [(await travel(job))[0].then(finish)];
+      });
+    } finally {
+      request.release();
+    }
+  }
+  /** Memory for the copies of inputs, since fresh memory is slow. @type {ArrayBuffer[]} */
+  const spares = [];
+
+  return /** @type {Model} */ (
+    /** @type {unknown} */ ({
+      get target() {
+        return about.target;
+      },
+      get fallbacks() {
+        return fallbacks;
+      },
+      get gpu() {
+        return about.gpu;
+      },
+      get features() {
+        return about.features;
+      },
+      get variant() {
+        return about.variant;
+      },
+      get device() {
+        return engine?.backend.device;
+      },
+      get state() {
+        return control?.shapes() ?? {};
+      },
+      inputs: first.inputs,
+      outputs: first.outputs,
+      entries: Object.fromEntries(entries.map(({ name, inputs, outputs }) => [name, { inputs, outputs }])),
+
+      run: (/** @type {Inputs} */ inputs, into = {}, { entry = first.name } = {}) => run(inputs, into, entry),
+      reset: async () => enqueue(async () => [control?.reset()]),
+      time: async (/** @type {Inputs} */ inputs, { entry = first.name } = {}) => {
+        /** @type {unknown} */
+        let times;
+        await run(inputs, {}, entry, async (program) => (await import("./gpuconv-time.js")).timed(program, (found) => (times = found)));
+        return times;
+      },
+      async dispose() {
+        disposed = true;
+        await idle;
+        engine?.backend.dispose();
+        engine = null;
+        spares.length = 0;
+        control?.reset();
+      },
+    })
+  );
+}
+
+const nothing = () => {};
