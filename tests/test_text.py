@@ -5,8 +5,21 @@ import pytest
 from gpuconv import UsageError, wgsl
 from gpuconv.cli.job import _names
 from gpuconv.target import read_limits
+from gpuconv.text import decode
 
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize(
+    "text", ["", "é", "ab", "5°", "café", "a€±", "# € “x”\npath: m.onnx", "a: 1\n" * 3000 + "# é"], ids=len
+)
+def test_text_however_short_or_unlike_prose(text, encoding):
+    assert decode(text.encode(encoding)) == text
+
+
+def test_a_comment_in_another_code_page_does_no_harm():
+    assert decode("# 設定、\na: 1".encode("shift_jis")).endswith("\na: 1")
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
