@@ -61,12 +61,14 @@ def model_files(model: Path) -> list[Path]:
 
 
 def _belongs_to(path: Path, folder: Path) -> bool:
-    """A link may not lead out of the folder, except from a Hugging Face snapshot to that repository's blobs."""
+    """A link may leave the folder only from a Hugging Face snapshot to its repository's or its cache's blobs."""
     try:
         real, home = Path(os.path.realpath(path)), Path(os.path.realpath(folder))
     except ValueError:  # no file can have this name
         return False
-    stores = [parent.parent / "blobs" for parent in home.parents if parent.name == "snapshots"]
+    repositories = [parent.parent for parent in home.parents if parent.name == "snapshots"]
+    caches = [repository.parent for repository in repositories if re.fullmatch("[a-z]+s--.+", repository.name)]
+    stores = [owner / "blobs" for owner in [*repositories, *caches]]
     return any(real.is_relative_to(root) for root in [home, *stores])
 
 

@@ -148,14 +148,34 @@ def test_external_weights_from_windows_at_odd_offsets(model, check, tmp_path):
     check(save(model, path))
 
 
-def test_a_hugging_face_cache(model, check, tmp_path):
-    repository = tmp_path / ".cache/hub/models--a--b"
+def in_a_cache(model, repository, is_shared):
+    """As huggingface_hub leaves it. Version 2.8 moves large blobs on to a store that its repositories share."""
     path = save_apart(model, repository / "snapshots/0123/onnx")
     (repository / "blobs").mkdir()
+    (repository.parent / "blobs/ab").mkdir(parents=True)
     for number, file in enumerate(list(path.parent.iterdir())):
-        file.rename(repository / f"blobs/{number}")
+        blob = file.rename(repository / f"blobs/{number}")
         file.symlink_to(f"../../../blobs/{number}")
-    check(path)
+        if is_shared and file != path:
+            blob.rename(repository.parent / f"blobs/ab/ab{number:062}")
+            blob.symlink_to(f"../../blobs/ab/ab{number:062}")
+    return path
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_hugging_face_cache(is_shared, model, check, tmp_path):
+    check(path := in_a_cache(model, tmp_path / ".cache/hub/models--a--b", is_shared))
+    assert main(["verify", str(path), "--adapter", "cpu", "--reference", "runtime"]) == 0
+
+
+def test_other_links_out_of_a_snapshot_are_refused(model, tmp_path):
+    stranger = in_a_cache(copy.deepcopy(model), tmp_path / "home/unpacked", is_shared=True)
+    path = in_a_cache(model, tmp_path / "hub/models--a--b", is_shared=True)
+    blob = path.with_name("weights.bin").resolve()
+    blob.symlink_to(blob.rename(tmp_path / "hub/token"))
+    for each in stranger, path:
+        with pytest.raises(gpuconv.ModelError, match="outside the model's folder"):
+            gpuconv.convert(each)
 
 
 @pytest.mark.sweep
