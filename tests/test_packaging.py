@@ -6,12 +6,14 @@ import shutil
 import site
 import subprocess
 import sys
+import tomllib
 import venv
 import zipfile
 from pathlib import Path
 
 import onnx
 import pytest
+from packaging.requirements import Requirement
 
 import gpuconv
 from examples.make_model import make_model
@@ -86,6 +88,22 @@ def test_the_wheel_holds_everything_and_runs_the_main_job(source, tmp_path):
     packages = next((tmp_path / "env").rglob("site-packages"))
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()), encoding="locale")
     check_the_main_job(programs, tmp_path / "work")
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "python", "built"),
+    [
+        ("darwin", "x86_64", "3.11", {"ai-edge-litert", "onnxruntime"}),
+        ("darwin", "x86_64", "3.12", {"onnxruntime"}),
+        ("darwin", "x86_64", "3.14", set()),
+        ("darwin", "arm64", "3.14", {"ai-edge-litert", "onnxruntime"}),
+        ("linux", "x86_64", "3.14", {"ai-edge-litert", "onnxruntime"}),
+    ],
+)
+def test_verify_asks_only_for_runtimes_that_are_built_for_the_machine(system, machine, python, built):
+    extra = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]["verify"]
+    there = {"sys_platform": system, "platform_machine": machine, "python_version": python}
+    assert {each.name for each in map(Requirement, extra) if each.marker.evaluate(there)} == built
 
 
 @pytest.mark.sweep

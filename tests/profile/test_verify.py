@@ -2,6 +2,7 @@ import json
 import math
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -65,6 +66,14 @@ def test_the_report_says_what_the_reference_was(net, monkeypatch, capsys):
     assert "onnxruntime is not installed" in words(capsys.readouterr().out)
     assert main(["verify", str(net), "--reference", "runtime"]) == 2
     assert not Path("net.repro").exists()
+
+
+def test_an_intel_mac_is_told_which_python_has_the_runtime(net, monkeypatch, capsys):
+    monkeypatch.setattr(references, "find_spec", lambda name: None)
+    monkeypatch.setattr(references, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(references, "platform", SimpleNamespace(machine=lambda: "x86_64"))
+    assert main(["verify", str(net), "--reference", "runtime"]) == 2
+    assert "only up to Python 3.13); use --reference interpreter" in capsys.readouterr().err
 
 
 def test_saved_outputs_are_compared_and_blamed_when_wrong(net, random, capsys):

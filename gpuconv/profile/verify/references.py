@@ -1,6 +1,8 @@
 """What a conversion is compared with: the format's own runtime, or else the numpy interpreter."""
 
 import os
+import platform
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +15,7 @@ from gpuconv.profile.verify.subject import Subject
 
 KINDS = ("auto", "runtime", "interpreter")
 _INTERPRETER = "the numpy interpreter"
+_LAST_ON_INTEL_MACS = {"onnxruntime": "3.13", "ai_edge_litert": "3.11"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,10 @@ def _own_runtime(subject: Subject) -> Reference:
         raise RefusalError("TF.js has no runtime for Python")
     name, module, execute = _RUNTIMES[subject.format]
     if not find_spec(module):
-        raise RefusalError(f"{name} is not installed (pip install 'gpuconv[verify]')")
+        fix = "pip install 'gpuconv[verify]'"
+        if (sys.platform, platform.machine()) == ("darwin", "x86_64"):
+            fix += f"; on an Intel Mac, that has it only up to Python {_LAST_ON_INTEL_MACS[module]}"
+        raise RefusalError(f"{name} is not installed ({fix})")
 
     def run(tensors: Sequence[str]) -> Arrays:
         try:
