@@ -28,7 +28,10 @@ GATES = {
         "profile", quantities.parse_milliseconds, "{:.4g} ms".format, "The median time of a run, host to host."
     ),
     "max_memory": Gate(
-        "convert", quantities.parse_bytes, format_size, "Device memory: weights, inputs, outputs and intermediates."
+        "convert",
+        quantities.parse_bytes,
+        format_size,
+        "Device memory: weights, state, inputs, outputs and intermediates.",
     ),
     "max_download": Gate("convert", quantities.parse_bytes, format_size, "The size of the files that a page loads."),
     "max_regression": Gate(

@@ -10,7 +10,8 @@ from rich.console import Console
 
 from gpuconv.bundle import Bundle
 from gpuconv.bundle.manifest import Entry, Tensor, Variant, evaluate, largest_sizes, spell
-from gpuconv.profile.terminal import describe_memory, facts, plain, spell_variant, table
+from gpuconv.profile.memory import measure_memory, memory_facts
+from gpuconv.profile.terminal import facts, plain, spell_variant, table
 from gpuconv.runtime.variants import describe_variant
 from gpuconv.target import format_size
 
@@ -68,7 +69,7 @@ def _plan(whole: Bundle, variant: Variant) -> dict[str, Any]:
         "kernel_bytes": code,
         "weight_bytes": sum(pool.bytes for pool in plan.pools if pool.role == "weights"),
         "flops": sum(evaluate(step.flops, largest) for step in plan.steps),
-        "memory": dataclasses.asdict(plan.memory),
+        "memory": measure_memory(plan),
         "requires": dataclasses.asdict(plan.requires),
         "guards": [guard.message for guard in plan.guards],
         **json.loads(bundle.blobs[plan.notes]),
@@ -110,7 +111,7 @@ def show_inspection(report: Mapping[str, Any], out: Console, *, tensors: bool = 
             ("kernels", f"{plan['kernels']} distinct, {format_size(plan['kernel_bytes'])}"),
             ("weights", format_size(plan["weight_bytes"])),
             ("work", f"{plan['flops'] / 1e9:.3g} GFLOP" + (" at the largest sizes" if report["symbols"] else "")),
-            ("memory", describe_memory(plan["memory"])),
+            *memory_facts(plan["memory"]),
             ("needs", ", ".join(f"{key}={value}" for key, value in limits.items())),
             *(("guard", message) for message in plan["guards"]),
             ("rewrites", ", ".join(f"{count} {name}" for name, count in plan["rewrites"].items())),

@@ -1,6 +1,5 @@
 """Times a bundle: loading, the first run, the steady state, the transfers, and each kernel."""
 
-import dataclasses
 import platform
 import re
 import statistics
@@ -20,6 +19,7 @@ from gpuconv.bundle.manifest import Plan, evaluate
 from gpuconv.options import Interface
 from gpuconv.profile import stats
 from gpuconv.profile.advice import advise
+from gpuconv.profile.memory import measure_memory
 from gpuconv.profile.repeats import repeat, warm
 from gpuconv.profile.roofline import measure_ceilings, place
 from gpuconv.profile.samples import chosen_sizes, first_run
@@ -97,7 +97,7 @@ def profile(
             "latency_ms": stats.summarize(latencies),
             "kernel_timer": program.timer,
             "kernels": _kernel_rows(session, sizes, kernels),
-            "memory": dataclasses.asdict(session.plan.memory),
+            "memory": measure_memory(session.plan),
             "memory_map": memory_map(session.plan),
             "ceilings": None,
         }

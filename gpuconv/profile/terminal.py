@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gpuconv.bundle.manifest import MAIN
+from gpuconv.profile.memory import memory_facts
 from gpuconv.target import format_size
 
 _KERNELS_SHOWN = 15
@@ -51,12 +52,6 @@ def number(value: float | None) -> str:
         return "-"
     decimals = 3 - sum(value >= power for power in (1, 10, 100))
     return f"{value:.{decimals}f}" if decimals else f"{value:,.0f}"
-
-
-def describe_memory(memory: Mapping[str, int]) -> str:
-    planned, bound = memory["planned_bytes"], memory["lower_bound_bytes"]
-    ratio = f", {planned / bound:.2f}×" if bound else ""
-    return f"{format_size(planned)} planned for intermediates (lower bound {format_size(bound)}{ratio})"
 
 
 def spell_variant(variant: Mapping[str, Any]) -> str:
@@ -103,7 +98,7 @@ def profile_facts(report: Mapping[str, Any]) -> list[tuple[str, str]]:
     if "kernel" in report:
         time = f"{number(report['kernel_ms'])} ms for {report['threads']:,} threads"
         return [*rows, ("kernel", f"{time}, by {report['kernel_timer']}")]
-    rows.append(("memory", describe_memory(report["memory"])))
+    rows += memory_facts(report["memory"])
     if ceilings := report["ceilings"]:
         rates = f"{number(ceilings['gflops_per_s'])} GFLOP/s, {number(ceilings['gb_per_s'])} GB/s"
         launch = f", {number(ceilings['dispatch_ms'] * 1e3)} µs a dispatch" if ceilings["dispatch_ms"] else ""

@@ -7,8 +7,9 @@ import numpy as np
 import onnx
 import pytest
 
+import gpuconv
 from gpuconv.cli import main
-from tests.graphs import error, normal
+from tests.graphs import error, normal, parse
 from tests.runtime.device.shaders import SCALE, each
 from tests.runtime.test_state import DECODER, steps
 
@@ -85,3 +86,18 @@ def test_a_sequence_of_runs_keeps_its_state(random, capsys):
     assert "state old: " in shown and ", from new" in shown and "note int64 is computed" in shown
     assert main(["run", "out", "--inputs", "in.npz", "--sequence", "-o", "y.npz"]) == 0
     assert error(np.load("y.npz")["y"], np.stack(expected)) < 1e-5
+
+
+def test_reports_count_all_the_memory_that_a_session_holds(tmp_path, capsys):
+    text = "(float[1, 256] x, float[4096, 256] past) => (float[1, 256] y, float[4096, 256] present) {"
+    text += " present = Add(past, x) y = ReduceMax <axes = [0]> (present) }"
+    bundle = gpuconv.convert(parse(text), state={"past": "present"})
+    bundle.save(tmp_path)
+    with gpuconv.Session(bundle) as session:
+        held = session.device.stats.bytes_in_use
+    for command in ["inspect"], ["profile", "--runs", "1", "--no-roofline"]:
+        assert main([*command, str(tmp_path), "--json", str(tmp_path / "r.json")]) == 0
+        report = json.loads((tmp_path / "r.json").read_text())
+        memory = report.get("plans", [report])[0]["memory"]
+        assert (memory["total_bytes"], memory["state_bytes"]) == (held, 4 * 4096 * 256)
+        assert "4.0 MiB of state" in capsys.readouterr().out
