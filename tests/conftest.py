@@ -37,6 +37,16 @@ def random():
 
 
 @pytest.fixture(scope="session", autouse=True)
+def plain_terminal():
+    """Tests read reports, whose wrapping and colours follow the caller's terminal."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COLUMNS", "80")
+        for name in "FORCE_COLOR", "TTY_COMPATIBLE":
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
 def ctrl_c_interrupts():
     """A shell starts a background job with SIGINT ignored, and children would inherit that."""
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

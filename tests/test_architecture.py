@@ -47,6 +47,7 @@ def test_each_folder_imports_only_those_above_it():
         for own, name in imports()
         if name[0] == "gpuconv" and name[1:] and name[1] in ORDER and own != "__init__"
     }
+    assert ("cli", "batch") in pairs
     assert {(own, other) for own, other in pairs if ORDER.index(other) > ORDER.index(own)} == set()
     for_runtime = {"bundle", "caps", "errors", "progress", "runtime", "target", "wgsl"}
     assert {other for own, other in pairs if own == "runtime"} <= for_runtime

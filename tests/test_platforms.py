@@ -44,7 +44,9 @@ def test_a_legacy_code_page_takes_any_name(tmp_path):
 
 def test_modules_that_only_unix_has_are_imported_late():
     unix = {"fcntl", "resource", "pwd", "grp", "termios", "tty", "pty", "readline"}
-    for path in ROOT.rglob("*.py"):
+    paths = list(ROOT.rglob("*.py"))
+    assert ROOT / "bundle" / "disk.py" in paths
+    for path in paths:
         for node in ast.parse(path.read_bytes()).body:
             if isinstance(node, ast.Import):
                 assert unix.isdisjoint(alias.name for alias in node.names), path

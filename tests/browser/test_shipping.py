@@ -47,7 +47,7 @@ def test_every_kind_of_kernel_is_valid(browser, visit, target):
     sources = [bundle.source(kernel) for bundle in bundles for kernel in bundle.manifest.kernels]
     *complaints, control = visit({}).evaluate(VALIDATE[target], [*sources, "not a shader"])
     assert control
-    assert [(complaint, source) for complaint, source in zip(complaints, sources) if complaint] == []
+    assert [(complaint, source) for complaint, source in zip(complaints, sources, strict=True) if complaint] == []
 
 
 @pytest.mark.parametrize("target", TARGETS)

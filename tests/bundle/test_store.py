@@ -54,7 +54,10 @@ def test_a_bundle_that_lost_its_manifest_is_saved_again(bundles, tmp_path):
 def checked_out_with_crlf(folder):
     for command in "init", "add .", "checkout-index --all --prefix=../checkout/":
         subprocess.run(
-            ["git", "-c", "core.autocrlf=true", *command.split()], cwd=folder, check=True, capture_output=True
+            ["git", "-c", "core.autocrlf=true", "-c", "core.safecrlf=false", *command.split()],
+            cwd=folder,
+            check=True,
+            capture_output=True,
         )
     return folder.with_name("checkout")
 

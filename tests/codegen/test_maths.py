@@ -57,7 +57,7 @@ def test_integers_are_exact(target):
         b,
     )
     expected = [a + b, a * b, (a - np.fmod(a, b)) // b, np.fmod(a, b), a >> abs(b), a << abs(b), np.minimum(a, b)]
-    for actual, wanted in zip(results, expected):
+    for actual, wanted in zip(results, expected, strict=True):
         np.testing.assert_array_equal(actual, wanted)
 
 

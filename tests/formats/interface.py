@@ -40,7 +40,7 @@ def broken(old, new):
 def signature(path, function):
     parameters = inspect.signature(function).parameters.values()
     required = []
-    for position, p in enumerate(p for p in parameters if p.name != "self"):
+    for position, p in enumerate(parameters):
         if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
             yield f"{path}({'*' if p.kind is p.VAR_POSITIONAL else '**'})", True
             continue
@@ -102,11 +102,13 @@ def _members(path, thing):
     own = {name for base in kind.__mro__ if _is_ours(base) for name in vars(base)}
     for name in own | set(getattr(thing, "__dict__", ())):
         member = getattr(kind, name, None)
+        if inspect.isfunction(inspect.getattr_static(kind, name, None)):
+            member = member.__get__(thing)  # bound, since a caller does not pass `self`
         if not name.startswith("_"):
             yield f"{path}.{name}", True
             if inspect.isroutine(member):
                 yield from signature(f"{path}.{name}", member)
-        elif name.startswith("__") and inspect.isfunction(member) and name.strip("_") not in _UNUSED_SPECIALS:
+        elif name.startswith("__") and inspect.ismethod(member) and name.strip("_") not in _UNUSED_SPECIALS:
             yield f"{path}.{name}", True
             if name == "__call__":
                 yield from signature(f"{path}.{name}", member)

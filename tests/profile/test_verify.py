@@ -142,11 +142,14 @@ def test_an_operator_that_is_imported_wrongly_is_told_from_a_kernel_fault(net, m
     assert finding(report) == ("import", "squash") and report["reproduction"]["nodes"] == 1
 
 
-def test_rounding_that_a_model_magnifies_is_no_fault(tmp_path):
+def test_rounding_that_a_model_magnifies_is_no_fault(tmp_path, monkeypatch):
+    """A device may happen to round just as the reference does, so the first kernel is put off by 32 units."""
     text = """(float[8, 64] x) => (float[8, 64] y) {
-        [first] a = MatMul(x, w) [magnify] b = Mul(a, big) [wave] c = Sin(b) [second] y = MatMul(c, w)
+        [first] a = MatMul(x, same) [magnify] b = MatMul(a, big) [wave] c = Sin(b) [second] y = MatMul(c, same)
     }"""
-    report = verify(save_model(tmp_path / "m.onnx", text, w=(64, 64), big=3000.0), "--reference", "interpreter")
+    model = save_model(tmp_path / "m.onnx", text, same=np.eye(64), big=1024 * np.eye(64))  # exact in any order
+    plant_fault(monkeypatch, lambda sources: "first" in sources, 1 + 2**-18)
+    report = verify(model, "--reference", "interpreter")
     assert finding(report) == ("rounding", "wave") and report["reproduction"] is None
 
 

@@ -28,13 +28,17 @@ def test_cases_pass_with_their_sizes_as_data(operator):
 
 
 def test_missing_operators_are_refused_by_name():
-    for case in filter(node_cases.is_refused, plain_cases().values()):
+    cases = list(filter(node_cases.is_refused, plain_cases().values()))
+    assert {node.op_type for case in cases for node in case.model.graph.node} >= node_cases.REFUSED
+    for case in cases:
         with pytest.raises(UnsupportedError, match="unsupported operator"):
             check_case(case, interpret)
 
 
 def test_cases_with_other_types_are_refused():
-    for name in all_cases().keys() - plain_cases().keys() - bfloat16_cases().keys():
+    names = all_cases().keys() - plain_cases().keys() - bfloat16_cases().keys()
+    assert names
+    for name in names:
         model = all_cases()[name].model
         with pytest.raises(UnsupportedError):
             import_model(model, Interface())

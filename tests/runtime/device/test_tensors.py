@@ -118,7 +118,7 @@ def test_many_buffers_are_written_in_one_go(device, random):
     for _ in "fresh", "recycled":
         arrays = [normal(random, size) for size in (3_000_000, 5, *[90_000] * 20)]
         tensors = device.upload(*map(device.tensor, arrays)).result()
-        assert all(map(np.array_equal, device.download(*tensors).result(), arrays))
+        assert list(map(np.array_equal, device.download(*tensors).result(), arrays)) == [True] * len(arrays)
         for tensor in tensors:
             tensor.free()
     assert device.stats.pool_hits == 22
