@@ -36,7 +36,7 @@ def leave(files: Mapping[str, bytes], folder: Path, is_in_use: Callable[[Iterabl
 
 def evidence_in(folder: Path) -> list[Path]:
     """The files there that `verify` wrote, and that are still as it left them."""
-    present = [folder / name for name in NAMES if os.path.isfile(folder / name)]
+    present = [folder / name for name in NAMES if os.path.isfile(folder / name) and not os.path.islink(folder / name)]
     if (record := head(folder / _RECORD, 1 << 16)) and _FORMAT.encode() in record:
         return [*(path for path in present if _hash(path).encode() in record), folder / _RECORD]
     # Release 0.1.0 kept no record. It wrote both archives, with or without a model, or else the list of nodes.
