@@ -208,7 +208,7 @@ def test_a_second_load_comes_from_the_cache(visit, bundle):
         ("weights", lambda data: None, "cannot fetch .*weights.* HTTP 404"),
         ("weights", lambda data: data[:-4], "weights.* is damaged"),
         ("weights", lambda data: data[:8] + b"\x55" + data[9:], "weights.* is damaged"),
-        ("manifest", lambda data: data.replace(b'"version":1', b'"version":99'), "has version 99"),
+        ("manifest", lambda data: data.replace(b'"version":2', b'"version":99'), "has version 99"),
         ("manifest", lambda data: data.replace(b'"offset":0', b'"offset":4'), "manifest.json is damaged"),
         ("manifest", lambda data: b"<!doctype html>", "holds no bundle"),
     ],

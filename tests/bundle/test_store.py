@@ -95,12 +95,12 @@ def test_an_earlier_releases_bundle_loads_with_crlf(tmp_path):
         ("*.wgsl", lambda data: data.upper().replace(b"\n", b"\r\n"), "wgsl is damaged"),
         ("manifest.json", lambda data: data[:99], "manifest.json is damaged"),
         ("manifest.json", lambda data: data.replace(b'"offset":0', b'"offset":4'), "manifest.json is damaged"),
-        ("manifest.json", lambda data: json.dumps({**json.loads(data), "version": 2}).encode(), "upgrade gpuconv"),
+        ("manifest.json", lambda data: json.dumps({**json.loads(data), "version": 99}).encode(), "upgrade gpuconv"),
     ],
 )
 def test_damage_is_detected(bundles, tmp_path, pattern, change, message):
     bundles[0].save(tmp_path)
-    [path] = tmp_path.glob(pattern)
+    path = min(tmp_path.glob(pattern))
     path.write_bytes(change(path.read_bytes()))
     with pytest.raises(gpuconv.BundleError, match=message):
         gpuconv.load(tmp_path)

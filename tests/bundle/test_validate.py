@@ -42,7 +42,7 @@ def write(bundle, folder, path="version", value=1):
         (PLAIN, "webgpu", ".requires.limits.speed", 1, "a plan's limits"),
         (PLAIN, "webgpu", ".target", "browser", "a plan's target"),
         (PLAIN, "webgpu", ".notes", 0, "a file of kernels or notes"),
-        (PLAIN, "webgpu", "symbols.0.max", 4000, "a view that the host uses"),
+        (PLAIN, "webgpu", "symbols.0.max", 4000, "what a view uses"),
         (PLAIN, "webgpu", "inputs.0.storage", "object", "the type of 'x'"),
         (PLAIN, "webgpu", "kernels.0.bytes", 2**20, "a kernel's range"),
         (PLAIN, "webgl", ".steps.0.grid.0", ["*", -1, "N"], "a step's grid"),

@@ -94,7 +94,7 @@ def test_inspect_explains_the_plan(cli):
     assert plan["memory"]["lower_bound_bytes"] == 3 * 32 * 32 * 16 * 4 <= plan["memory"]["planned_bytes"]
     text = cli("inspect m.onnx --target webgl --limit max_texture_size=32 --tensors")
     assert all(
-        part in text for part in ("pieces along axis", "RGBA 32x", "1 of ", "pack_along_depth", "live intermediates")
+        part in text for part in ("pieces along axis", "RGBA 32x", "1 of ", "pack_weights", "live intermediates")
     )
 
 

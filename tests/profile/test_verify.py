@@ -153,7 +153,7 @@ def test_rounding_that_a_model_magnifies_is_no_fault(tmp_path, monkeypatch):
     assert finding(report) == ("rounding", "wave") and report["reproduction"] is None
 
 
-@pytest.mark.parametrize(("scale", "offset", "kind"), [(1e6, 1.0, "overflow"), (1.0, 3000.0, "rounding")])
+@pytest.mark.parametrize(("scale", "offset", "kind"), [(1e6, 1.0, "overflow"), (1.0, 900.0, "rounding")])
 def test_the_nodes_named_for_float32_make_float16_pass(tmp_path, scale, offset, kind):
     """One intermediate is huge, or lies far from zero, until the next kernel brings it back."""
     text = """(float[4, 8] x) => (float[4, 8] y) {

@@ -44,6 +44,7 @@ def test_a_kernel_a_model_and_a_kernel_need_no_host_copy(device, random, limits,
         convert(limits=limits), **{"device": device} if shared else {"adapter": device.adapter}
     ) as session:
         x, ids = device.upload(device.tensor(given["x"]), device.tensor(given["ids"])).result()
+        session.run(given)  # which loads the plan for these sizes
         before = device.stats
         scale(data=x, params=times(2), threads=x.size)
         outputs = session.run({"x": x, "ids": ids})
@@ -51,7 +52,7 @@ def test_a_kernel_a_model_and_a_kernel_need_no_host_copy(device, random, limits,
         after = device.stats
         assert (after.uploaded_bytes, after.downloaded_bytes, after.submissions) == (
             before.uploaded_bytes,
-            0,
+            before.downloaded_bytes,
             before.submissions,
         )
         assert (before.bytes_in_use > 4000) == shared
