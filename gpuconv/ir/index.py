@@ -247,7 +247,7 @@ def _extreme(x: Index, upper: bool) -> Index:
     """A bound on x in terms of symbols alone: i < n is provable this way even where n varies."""
     total: Index = 0
     for monomial, factor in terms(x):
-        if len(monomial) > 1 and any(atom.low < 0 for atom in monomial):
+        if len(monomial) > 1 and any(atom.low < 0 for atom in monomial) and any(atom.variables for atom in monomial):
             total += (high if upper else low)(from_terms([(monomial, factor)]))
         else:
             total += product(_extreme_of_atom(atom, upper == (factor > 0)) for atom in monomial) * factor
