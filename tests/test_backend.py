@@ -98,8 +98,8 @@ def test_mistakes_are_explained():
         backend.run_model(model, [X[:2]])
     with pytest.raises(UsageError, match="device cannot be 'CUDA'"):
         backend.prepare(model, "CUDA")
-    with pytest.raises(UnsupportedError, match="SequenceConstruct"):
-        backend.prepare(parse("g (float[6] x) => (int64 y) { s = SequenceConstruct(x) y = SequenceLength(s) }"))
+    with pytest.raises(UnsupportedError, match="ImageDecoder"):
+        backend.prepare(parse("g (uint8[6] x) => (uint8[?, ?, 3] y) { y = ImageDecoder(x) }"))
 
 
 def test_state_is_refused():

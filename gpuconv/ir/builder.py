@@ -24,6 +24,7 @@ from gpuconv.ir.nodes import Constant, Foreign, Input, Map, Node, Operand, Reduc
 from gpuconv.ir.ops import Arithmetic
 from gpuconv.ir.recorder import SMALL_ELEMENTS, Recorder
 from gpuconv.ir.shape import Shape, describe, max_elements
+from gpuconv.ir.tabulation import simplest
 from gpuconv.options import Interface
 
 _MOST_INDICES = 1 << 16  # each becomes an axis, a part or a bound
@@ -37,7 +38,7 @@ class Builder(Recorder):
     def finish(self, outputs: Mapping[str, Value]) -> Graph:
         symbols = (symbol for node in self._inputs for dim in node.shape for symbol in ix.symbols(dim))
         for name in self.interface.bounds:
-            if self.interface.lacks(name, self._bounded):
+            if self.interface.lacks(name, {*self._bounded, *self.sized}):
                 raise UsageError(
                     f"--bound names {name!r}, which has no size that the data decides; {choices(name, self._bounded)}"
                 )
@@ -225,7 +226,7 @@ def _evaluate_small(node: Node) -> Node | None:
         for part in rest:
             assert isinstance(node, Reduce)
             total = Expr.apply(node.op, total, part)
-        elements.append(total)
+        elements.append(simplest(total))
     return None if any(element.loads for element in elements) else _tabulate(elements, shape, node.dtype)
 
 

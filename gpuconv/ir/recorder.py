@@ -17,6 +17,7 @@ from gpuconv.ir.expr import Expr, Load, as_index, check, index_value, transform
 from gpuconv.ir.index import Index, Poly, Symbol
 from gpuconv.ir.nodes import Input, Map, Node, Operand
 from gpuconv.ir.shape import max_elements
+from gpuconv.ir.tabulation import simplest
 from gpuconv.options import Interface
 
 DEFAULT_BOUND = 1024
@@ -32,6 +33,7 @@ class Frame:
     statements: list[Statement] = field(default_factory=list)
     reads: ChainMap[Expr, Index] = field(default_factory=ChainMap)  # scalars that are symbols by now
     guarded: ChainMap[Index, None] = field(default_factory=ChainMap)
+    decided: ChainMap[Index, int] = field(default_factory=ChainMap)  # the conditions of the enclosing branches
     built: ChainMap[Hashable, Any] = field(default_factory=ChainMap)  # results that an operator may give again
     depth: int = 0
 
@@ -43,6 +45,7 @@ class Recorder:
         self.aliases: Sequence[str] = ()  # what else --bound may call it, such as its outputs
         self.frame = Frame()
         self.notices: list[str] = []
+        self.sized: set[str] = set()  # nodes with a size that needs no bound, since it follows from other sizes
         self._bounded: dict[str, None] = {}  # every name that --bound could give
         self._symbols: dict[str, Symbol] = {}  # those that statements set
         self._inputs: list[Input] = []
@@ -59,7 +62,7 @@ class Recorder:
             raise ModelError(message)
         if gap != 0 and gap not in self._guards and gap not in self.frame.guarded:
             guard = Guard(gap, self._named(message))
-            if self.frame.parent or any(symbol.name in self._symbols for symbol in ix.symbols(gap)):
+            if self.frame.parent or not self.follows_from_inputs(gap):
                 self.frame.guarded[gap] = None
                 self.state(guard)
             else:
@@ -93,11 +96,13 @@ class Recorder:
         outer = self.frame
         if outer.depth == MAX_DEPTH:
             raise UnsupportedError(f"branches and loops nest more than {MAX_DEPTH} deep")
-        return self.within(
-            Frame(
-                outer, [], outer.reads.new_child(), outer.guarded.new_child(), outer.built.new_child(), outer.depth + 1
-            )
-        )
+        reads, guarded = outer.reads.new_child(), outer.guarded.new_child()
+        decided, built = outer.decided.new_child(), outer.built.new_child()
+        return self.within(Frame(outer, [], reads, guarded, decided, built, outer.depth + 1))
+
+    def follows_from_inputs(self, size: Index) -> bool:
+        """Whether a size is the same throughout a run."""
+        return not any(symbol.name in self._symbols for symbol in ix.symbols(size))
 
     def symbol(self, least: int, most: int) -> Symbol:
         """A new size, for a statement to set."""
@@ -125,7 +130,7 @@ class Recorder:
 
             return transform(x, rule=rule)
 
-        return through(node.at(position), _KNOWN_DEPTH)
+        return simplest(through(node.at(position), _KNOWN_DEPTH))
 
     def read(self, value: Expr, least: int, most: int, message: str = "") -> Index:
         """A scalar as a size. The run waits for the device there, and fails unless least <= value <= most."""

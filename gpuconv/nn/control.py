@@ -1,6 +1,8 @@
 """Branches and loops. Those that conversion can decide cost a run nothing."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from gpuconv.caps import MAX_TRIPS
 from gpuconv.errors import ModelError, UnsupportedError
@@ -9,11 +11,13 @@ from gpuconv.ir import ops
 from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.control import Assign, Guard, If, Loop, Statement, Store, changes
 from gpuconv.ir.dtypes import BOOL, INT64
-from gpuconv.ir.expr import Const, Negative
+from gpuconv.ir.expr import Const, Negative, as_index
 from gpuconv.ir.index import Index, Symbol
 from gpuconv.ir.nodes import Node, Variable
+from gpuconv.ir.recorder import Frame
 from gpuconv.ir.shape import Shape, describe
-from gpuconv.nn.movement import stack
+from gpuconv.ir.tabulation import simplest
+from gpuconv.nn.movement import stack, with_axes_of
 
 Branch = Callable[[], Sequence[Value]]
 # Takes the number of the trip and the carried values. Gives whether to go on, their next values, and what to stack.
@@ -22,13 +26,36 @@ Body = Callable[[Value, Sequence[Value]], tuple[Value | None, Sequence[Value], S
 MAX_UNROLLED = 64
 
 
+class Diverges(UnsupportedError):
+    """The sides of a branch give results that no one tensor can stand for. What reads them must branch as well."""
+
+    condition: Index
+    frame: Frame
+
+
 def branch(condition: Value, then: Branch, otherwise: Branch) -> list[Value]:
     """The results of `then` if a scalar holds, else of `otherwise`. Only the side that is taken runs."""
-    builder = condition.builder
-    taken = _truth(condition)
+    return branch_on(condition.builder, _truth(condition), then, otherwise, condition.not_known)
+
+
+def branch_on(
+    builder: Builder,
+    taken: Index,
+    then: Branch,
+    otherwise: Branch,
+    not_known: Callable[[str], UnsupportedError] = UnsupportedError,
+    outputs: Sequence[str] = (),
+) -> list[Value]:
+    """As `branch`, on a size that is 1 or 0. If the results are the named `outputs`, each gets its greater rank."""
+    taken = builder.frame.decided.get(taken, taken)
     if isinstance(taken, int):
         return list(then() if taken else otherwise())
-    sides = [_trace_side(builder, side) for side in (then, otherwise)]
+
+    def assuming(holds: int, side: Branch) -> Sequence[Value]:
+        builder.frame.decided[taken] = holds
+        return side()
+
+    sides = [_trace_side(builder, partial(assuming, *side)) for side in ((1, then), (0, otherwise))]
     valid = [(block, results) for block, results in sides if not isinstance(results, ModelError)]
     if not valid:
         raise next(error for _, error in sides if isinstance(error, ModelError))
@@ -38,10 +65,19 @@ def branch(condition: Value, then: Branch, otherwise: Branch) -> list[Value]:
     merged = []
     stores: list[list[Store]] = [[] for _ in valid]
     sizes: list[list[tuple[Symbol, Index]]] = [[] for _ in valid]
-    for values in zip(*(results for _, results in valid)):
-        if len({(value.rank, value.dtype) for value in values}) > 1:
-            kinds = " and ".join(f"{value.dtype}{describe(value.shape)}" for value in values)
-            raise condition.not_known(f"its branches give {kinds}, so the choice must be known")
+    for number, values in enumerate(zip(*(results for _, results in valid))):
+        tensors = all(isinstance(value, Value) for value in values)
+        if outputs and tensors and len({value.rank for value in values}) > 1:
+            values = tuple(with_axes_of(value, values) for value in values)
+            builder.notices.append(
+                f"{outputs[number]!r} has one rank, so it keeps the axis of length 1 that {builder.source!r} drops"
+            )
+        if not tensors or len({(value.rank, value.dtype) for value in values}) > 1:
+            kinds = " and ".join(f"{v.dtype}{describe(v.shape)}" for v in values) if tensors else "sequences"
+            cause = not_known(f"its branches give {kinds}, so the choice must be known")
+            error = Diverges(str(cause))
+            error.condition, error.frame, error.input_to_fix = taken, builder.frame, cause.input_to_fix
+            raise error
         shape = []
         for dims in zip(*(value.shape for value in values)):
             if len(set(dims)) == 1 and inside.isdisjoint(ix.symbols(dims[0])):
@@ -100,6 +136,13 @@ def loop(
     return _unrolled(builder, limit, condition, carried, body, unroll) or _at_run_time(
         builder, limit, condition, carried, body
     )
+
+
+def unrolled(
+    builder: Builder, trips: Value | None, condition: Value | None, carried: Sequence[Any], body: Body, most: int
+) -> tuple[list[Any], list[Value]] | None:
+    """As `loop`, if conversion can follow it to its end. Then it may carry more than tensors."""
+    return _unrolled(builder, None if trips is None else _trip_limit(trips), condition, carried, body, most)
 
 
 def _trip_limit(trips: Value) -> Index:
@@ -205,7 +248,8 @@ def _truth(condition: Value) -> Index:
     holds = builder.known(condition.node, [0] * condition.rank).cast(BOOL)
     if isinstance(holds, Negative):
         return ix.minimum(ix.maximum(-holds.index, 0), 1)
-    return int(holds.value) if isinstance(holds, Const) else builder.read(holds, 0, 1)
+    known = as_index(simplest(holds.cast(INT64)))
+    return builder.read(holds, 0, 1) if known is None else known
 
 
 def _variable(builder: Builder, shape: Shape, like: Value) -> tuple[Node, Value]:

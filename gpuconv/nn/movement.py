@@ -14,6 +14,7 @@ from gpuconv.ir.expr import Expr, all_of, choose, const, index_value, less, look
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Constant
 from gpuconv.ir.shape import describe, flatten, unflatten
+from gpuconv.ir.tabulation import tightest
 
 _JOINED_AT_ONCE = 4
 
@@ -68,6 +69,17 @@ def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
     return x.builder.map(shape, lambda *i: x[[index for axis, index in enumerate(i) if axis not in new]])
 
 
+def with_axes_of(x: Value, others: Sequence[Value]) -> Value:
+    """x with axes of extent 1 where the tensor of greatest rank has axes that x lacks, if those can be 1."""
+    longest, own, lacking = max((other.shape for other in others), key=len), list(x.shape), list[int]()
+    for axis, size in enumerate(longest):
+        if len(lacking) < len(longest) - x.rank and own[:1] != [size] and ix.low(size) <= 1 <= ix.high(size):
+            lacking.append(axis)
+        else:
+            own = own[1:]
+    return unsqueeze(x, lacking) if lacking else x
+
+
 def broadcast_to(x: Value, shape: Sequence[Index]) -> Value:
     """Broadcast both ways, as ONNX's Expand does: where `shape` has 1, x keeps its size."""
     result = x.builder.broadcast_shapes(x.shape, tuple(shape))
@@ -104,10 +116,14 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
 
 
 def stack(steps: Sequence[Value]) -> Value:
-    """Join steps along a new first axis, a few at a time so that no kernel reads many tensors."""
-    parts = [unsqueeze(step, [0]) for step in steps]
+    """Join steps along a new first axis."""
+    return concat_in_stages([unsqueeze(step, [0]) for step in steps], 0)
+
+
+def concat_in_stages(parts: Sequence[Value], axis: int) -> Value:
+    """A few at a time, so that no kernel reads many tensors."""
     while len(parts) > 1:
-        parts = [concat(parts[n : n + _JOINED_AT_ONCE], 0) for n in range(0, len(parts), _JOINED_AT_ONCE)]
+        parts = [concat(parts[n : n + _JOINED_AT_ONCE], axis) for n in range(0, len(parts), _JOINED_AT_ONCE)]
     return parts[0]
 
 
@@ -121,9 +137,8 @@ def pad(x: Value, widths: Sequence[tuple[Index, Index]], value: Scalar | Value =
         position = [index - before for index, (before, _) in zip(i, widths)]
         return choose(all_of(list(map(within, position, x.shape))), x[position], fill)
 
-    return x.builder.map(
-        [size + before + after for size, (before, after) in zip(x.shape, widths, strict=True)], element
-    )
+    sizes = zip(x.shape, widths, strict=True)
+    return x.builder.map([size if sum(width) == 0 else tightest(size + sum(width)) for size, width in sizes], element)
 
 
 def indexed(x: Value, axis: int, index: Expr, position: Sequence[Index]) -> Expr:
@@ -135,7 +150,7 @@ def indexed(x: Value, axis: int, index: Expr, position: Sequence[Index]) -> Expr
 
 def from_front(index: Expr, extent: Index) -> Expr:
     """An index from data that may count from the end."""
-    return ops.where(index < 0, index + extent, index)
+    return index + ops.where(index < 0, index_value(extent, index.dtype), 0)
 
 
 def checked(builder: Builder, index: Expr, extent: Index, value: Expr) -> Expr:
@@ -185,8 +200,10 @@ def slice_axis(x: Value, axis: int, start: Index, stop: Index, step: int = 1) ->
     start = ix.minimum(ix.maximum(start, 0), last)
     stop = ix.minimum(ix.maximum(stop, 0 if step > 0 else -1), last)
     stride = min(abs(step), max(ix.high(extent), 1))  # a huge step must not reach a kernel
-    length = ix.maximum(ix.ceil_div(stop - start if step > 0 else start - stop, stride), 0)
-    return x if step == 1 and length == extent else take_range(x, axis, start, length, stride if step > 0 else -stride)
+    length = tightest(ix.maximum(ix.ceil_div(stop - start if step > 0 else start - stop, stride), 0))
+    if step == 1 and length == extent:
+        return x
+    return take_range(x, axis, tightest(start), length, stride if step > 0 else -stride)
 
 
 def counted_from_front(bound: Index, extent: Index) -> Index:

@@ -148,7 +148,8 @@ def _round(coordinate: Ratio | Expr, rounding: str) -> Expr:
     up = rounding in ("ceil", "round_prefer_floor")
     half = {"floor": 0, "ceil": 0, "round_prefer_floor": -1, "round_prefer_ceil": 1}[rounding]
     if isinstance(coordinate, Expr):
-        return (ops.ceil if up else ops.floor)(coordinate + half / 2).cast(INT32)
+        # As in onnxruntime, a coordinate within a hair of half way counts as half way.
+        return (ops.ceil if up else ops.floor)(coordinate + half * (0.5 + 1e-6)).cast(INT32)
     top, bottom = coordinate
     if half:
         top, bottom = 2 * top + half * bottom, 2 * bottom

@@ -6,16 +6,19 @@ from gpuconv.errors import ModelError, as_typed
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Builder, Value
-from gpuconv.ir.dtypes import INT64
-from gpuconv.ir.expr import Expr, Op, all_of, as_index, const, index_value, lookup
+from gpuconv.ir.dtypes import BOOL, INT64
+from gpuconv.ir.expr import Choose, Const, Expr, Op, all_of, as_index, const, index_value, lookup, replace, walk
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Map
 from gpuconv.ir.recorder import DEFAULT_BOUND
 from gpuconv.ir.shape import describe, max_elements
 from gpuconv.ir.spans import span
+from gpuconv.ir.tabulation import is_of_sizes, simplest, table, tightest
 from gpuconv.nn import movement
 
 _MAX_PROVED = 1 << 24  # a larger bound is no use, though it holds
+_MAX_LISTED = 1 << 16  # entries in a table of sizes that the bundle holds
+_OPEN_END = 1 << 30  # exporters write the greatest int32 or int64 for "to the end"
 _MAX_PLANNED = 1 << 26  # elements in a result whose bounds the user did not choose
 
 
@@ -27,7 +30,8 @@ class Sizes:
         if given.is_constant:
             self.entries: list[Expr] = [const(number, INT64) for number in given.indices(what)]
         else:
-            self.entries = [element.cast(INT64) for element in given.may_be_data(what)]
+            self.entries = [simplest(element.cast(INT64)) for element in given.may_be_data(what)]
+            self.builder.sized.update([self.builder.source, *self.builder.aliases])
         self.known = [as_index(entry) for entry in self.entries]
         self.unknown = [n for n, size in enumerate(self.known) if size is None]
 
@@ -55,7 +59,18 @@ def read(builder: Builder, value: Expr, what: str, provable: Index | None = None
     """As `Builder.read_size`, within what the value's own arithmetic proves. It may be as low as `least`."""
     if as_index(value) is not None or value in builder.frame.reads:
         return builder.read(value, 0, 0)
+    if is_of_sizes(value):
+        builder.sized.update([builder.source, *builder.aliases])
+        if (known := as_index(simplest(value))) is not None:
+            return known
     low, high = span(value)
+    if (listed := table(value)) is not None:
+        low, high = span(listed)
+        if max_elements(listed.node.shape) <= _MAX_LISTED and least <= low and high <= _MAX_PROVED:
+            shift = max(-int(low), 0)
+            builder.frame.reads[value] = builder.read(listed + shift, int(low) + shift, int(high) + shift) - shift
+            return builder.frame.reads[value]
+        low, high = low - 1, high + 1  # a device's floats may round the other way
     proved = [*([] if provable is None else [ix.high(provable)]), *([int(max(high, 0))] if high <= _MAX_PROVED else [])]
     most, message = builder.bound(what, min(proved, default=None))
     # A symbol with one possible value would be a constant, which nothing reads or checks.
@@ -166,6 +181,10 @@ def slice_axis(x: Value, axis: int, start: Expr, stop: Expr, step: int = 1) -> V
     stride = min(abs(step), max(ix.high(extent), 1))
     last = extent if step > 0 else extent - 1
     first, final = _clamped(start, extent, 0, last), _clamped(stop, extent, 0 if step > 0 else -1, last)
+    begin, end = as_index(simplest(first)), as_index(simplest(final))
+    if begin is not None and end is not None:
+        length = tightest(ix.maximum(ix.ceil_div((end - begin) * sign, stride), 0))
+        return movement.take_range(x, axis, begin, length, sign * stride)
     window = _distance(start, stop) if step > 0 else _distance(stop, start)
     if window is not None and first is start and final is stop:
         length = ix.ceil_div(window, stride)
@@ -183,6 +202,15 @@ def _clamped(bound: Expr, extent: Index, least: int, most: Index) -> Expr:
     """A bound of a slice, counted from the front. It is the same expression if that provably changes nothing."""
     if (known := as_index(bound)) is not None:
         return index_value(ix.minimum(ix.maximum(movement.counted_from_front(known, extent), least), most))
+    parts = list(walk(bound))
+    if any(isinstance(part, Const) and abs(part.value) >= _OPEN_END for part in parts):
+        # Clamped case by case, an open end never reaches a device.
+        tests = {part.args[0] for part in parts if isinstance(part, Op | Choose) and part.dtype != BOOL}
+        tests = {test for test in tests if test.dtype == BOOL}
+        if 0 < len(tests) <= 4:
+            test = next(part for part in parts if part in tests)
+            cases = (replace(bound, {test: const(holds, BOOL)}) for holds in (True, False))
+            return ops.where(test, *(_clamped(case, extent, least, most) for case in cases))
     low, high = span(bound)
     inside = bound if low >= 0 else ops.maximum(movement.from_front(bound, extent), least)
     return inside if low >= 0 and high <= ix.low(most) else ops.minimum(inside, most)

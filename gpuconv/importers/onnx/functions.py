@@ -8,13 +8,10 @@ import onnx
 from gpuconv.errors import UnsupportedError
 from gpuconv.ir.builder import Value
 
-# Their bodies work on sequences, so the operator itself is the better thing to name in a refusal.
-_NOT_INLINED = {"SequenceMap"}
-
 
 def function_schema(domain: str, name: str, opset: int) -> Any:
     """The operator's schema, if the standard gives it a body."""
-    if name in _NOT_INLINED or not 0 < opset < 1 << 31 or not onnx.defs.has(name, opset, domain):
+    if not 0 < opset < 1 << 31 or not onnx.defs.has(name, opset, domain):
         return None
     schema = onnx.defs.get_schema(name, opset, domain)
     return schema if _versions(schema) else None

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from gpuconv.errors import Error, ModelError, UsageError, choices
+from gpuconv.errors import Error, ModelError, UnsupportedError, UsageError, choices
 from gpuconv.importers.interface import bind_inputs
 from gpuconv.importers.onnx.order import names_read_by, needed_nodes, subgraphs
 from gpuconv.importers.onnx.reader import declared_input, read_model
 from gpuconv.importers.onnx.scope import Importer, Scope
 from gpuconv.importers.unsupported import refuse_unsupported
+from gpuconv.ir.builder import Value
 from gpuconv.ir.graph import Graph
 from gpuconv.options import Interface
 
@@ -42,6 +43,9 @@ def import_onnx(source: Any, interface: Interface) -> Graph:
         raise
     except RecursionError:
         raise ModelError("the model's functions or branches refer to themselves, or nest too deeply") from None
+    for name, result in zip(outputs, results):
+        if not isinstance(result, Value):
+            raise UnsupportedError(f"the output {name!r} is a sequence; export its tensors, or name them with --output")
     return importer.builder.finish(dict(zip(outputs, results)))
 
 

@@ -20,9 +20,11 @@ from gpuconv.importers.onnx.order import needed_nodes
 from gpuconv.importers.onnx.reader import is_packed, read_codes, read_sparse, read_tensor
 from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.recorder import Frame
+from gpuconv.nn.control import Diverges, branch_on
 from gpuconv.nn.quantization import SubByte
 from gpuconv.options import Interface
 
+_MAX_FORKS = 3  # each doubles the rest of the model
 _READ_SUB_BYTES = ("DequantizeLinear", "GatherBlockQuantized")
 
 
@@ -53,6 +55,8 @@ class Scope:
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)  # of the enclosing function
     caller: str = ""  # the node that stands for all of this scope's in profiles, where they are not the model's own
     prefix: str = ""
+    forks: int = 0  # how often this scope has been copied for the sides of a branch
+    is_model: bool = False  # whether its results are the model's outputs
 
     def __post_init__(self) -> None:
         self.frame: Frame = self.importer.builder.frame
@@ -60,7 +64,7 @@ class Scope:
 
     @staticmethod
     def of_model(importer: Importer, model: onnx.ModelProto) -> Scope:
-        return Scope(importer, model.graph.node, _opsets(model), _weights(model.graph))
+        return Scope(importer, model.graph.node, _opsets(model), _weights(model.graph), is_model=True)
 
     @cached_property
     def producers(self) -> dict[str, onnx.NodeProto]:
@@ -72,12 +76,35 @@ class Scope:
         self.note_unsupported(nodes)
         for node in nodes:
             if self._supports(node) and not any(name in self.values for name in node.output):
-                with suppress(_Blocked):
-                    self._build(node)
+                try:
+                    with suppress(_Blocked):
+                        self._build(node)
+                except Diverges as error:
+                    builder = self.importer.builder
+                    in_reach = error.frame is builder.frame or builder.follows_from_inputs(error.condition)
+                    must_fix = error.input_to_fix and not builder.interface.sizes_from_inputs
+                    if not in_reach or must_fix or self.forks == _MAX_FORKS:
+                        raise
+                    return self._fork(error, node, names)
         results = [self._value(name) for name in names]
         if None in results:
             raise ModelError(f"the output {names[results.index(None)]!r} has no value")
         return [result for result in results if result is not None]
+
+    def _fork(self, error: Diverges, node: onnx.NodeProto, names: Sequence[str]) -> list[Value]:
+        """Build the rest once for each side of a branch whose results differ in rank, as torch's squeeze(dim) does."""
+        builder = self.importer.builder
+
+        def side() -> list[Value]:
+            return replace(self, values=dict(self.values), forks=self.forks + 1).compute(names)
+
+        outer, builder.source = builder.source, self._name(node)
+        try:
+            return branch_on(builder, error.condition, side, side, outputs=names if self.is_model else ())
+        except Diverges:  # the scope around this one may fork in its turn
+            raise error from None
+        finally:
+            builder.source = outer
 
     def note_unsupported(self, nodes: Iterable[onnx.NodeProto]) -> None:
         for node in nodes:
@@ -194,7 +221,7 @@ class Scope:
         weights = _weights(graph)
         names = [info.name for info in graph.input if info.name not in weights]
         values: dict[str, Value | None] = dict(zip(names, inputs, strict=True))
-        scope = replace(self, nodes=graph.node, weights=weights, values=values, parent=self)
+        scope = replace(self, nodes=graph.node, weights=weights, values=values, parent=self, is_model=False)
         return scope.compute([info.name for info in graph.output])
 
     def _with_attributes(self, node: onnx.NodeProto) -> onnx.NodeProto:

@@ -224,4 +224,4 @@ def test_the_list_of_operators():
     listed = supported_operators()
     assert listed == sorted(set(listed))
     assert {("", "Conv"), ("", "SwiGLU"), ("com.microsoft", "MatMulNBits")} <= set(listed)
-    assert not {("", "ImageDecoder"), ("", "SequenceMap")} & set(listed)
+    assert ("", "ImageDecoder") not in listed

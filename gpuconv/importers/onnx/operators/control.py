@@ -1,14 +1,19 @@
 """Branches, loops and scans."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+from typing import Any
 
 from gpuconv.errors import ModelError, UnsupportedError
 from gpuconv.importers.arguments import Ints
+from gpuconv.importers.onnx.operators.sequence import ONLY_GROWS, Cuts, Growing, Tensors
 from gpuconv.importers.onnx.table import Context, Subgraph, op
-from gpuconv.ir.builder import Value
+from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.index import Index
 from gpuconv.nn import control, recurrent
 from gpuconv.nn.movement import flip, move_axis
+
+_MAX_TRIPS_WITH_SEQUENCES = 512  # unrolled, a loop may do anything with them
 
 
 @op("If")
@@ -26,8 +31,38 @@ def loop(
 
     if trips is None and condition is None:
         raise ModelError("it has neither a number of trips nor a condition, so it never ends")
-    finals, stacks = control.loop(node.builder, trips, condition, carried, trip)
+    if not any(isinstance(value, Tensors) for value in carried):
+        finals, stacks = control.loop(node.builder, trips, condition, carried, trip)
+    else:
+        known = control.unrolled(node.builder, trips, condition, carried, trip, _MAX_TRIPS_WITH_SEQUENCES)
+        finals, stacks = known or _collecting_loop(node.builder, trips, condition, carried, trip)
     return [*finals, *stacks]
+
+
+def _collecting_loop(
+    builder: Builder, trips: Value | None, condition: Value | None, carried: Sequence[Any], trip: control.Body
+) -> tuple[list[Any], list[Value]]:
+    """A sequence that gains a tensor on each trip is what a loop stacks."""
+    lists = [n for n, value in enumerate(carried) if isinstance(value, Tensors)]
+    if any(carried[n].length != 0 for n in lists):
+        raise UnsupportedError(ONLY_GROWS)
+
+    def interleaved(tensors: Sequence[Value], sequences: Iterator[Tensors]) -> list[Any]:
+        rest = iter(tensors)
+        return [next(sequences if n in lists else rest) for n in range(len(carried))]
+
+    def tensors_of(values: Sequence[Any]) -> list[Value]:
+        return [value for n, value in enumerate(values) if n not in lists]
+
+    def collecting(number: Value, values: Sequence[Value]) -> tuple[Value | None, Sequence[Value], Sequence[Value]]:
+        going, new, stacked = trip(number, interleaved(values, repeat(Growing())))
+        grown: list[Any] = [new[n] for n in lists]
+        if not all(isinstance(each, Growing) and len(each.added) == 1 for each in grown):
+            raise UnsupportedError(ONLY_GROWS)
+        return going, tensors_of(new), [*(each.added[0] for each in grown), *stacked]
+
+    finals, stacks = control.loop(builder, trips, condition, tensors_of(carried), collecting)
+    return interleaved(finals, (Cuts(stack, 0, 1, True) for stack in stacks)), stacks[len(lists) :]
 
 
 @op("Scan", since=9)

@@ -12,13 +12,15 @@ from gpuconv.importers.onnx.table import op
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.expr import Expr, all_of, index_value
+from gpuconv.ir.dtypes import FLOAT32, INT64
+from gpuconv.ir.expr import Const, Expr, all_of, choose, const, index_value
 from gpuconv.ir.index import Index
+from gpuconv.ir.tabulation import simplest
 from gpuconv.nn import resize as nn
 from gpuconv.nn.arithmetic import widen
 from gpuconv.nn.movement import axis_index
 from gpuconv.nn.resize import Ratio, Sampling
-from gpuconv.nn.sizes import Sizes
+from gpuconv.nn.sizes import Sizes, read
 
 _TRANSFORMS = [
     "half_pixel",
@@ -51,16 +53,18 @@ def resize(
     transform = option("coordinate_transformation_mode", coordinate_transformation_mode, _TRANSFORMS)
     chosen = [axis_index(axis, x.rank) for axis in axes or range(x.rank)]
     extents = [x.shape[axis] for axis in chosen]
-    if sizes is not None and sizes.shape != (0,):
+    targets: list[tuple[Index, Ratio | Expr]]
+    by_sizes = sizes is not None and sizes.shape != (0,)
+    if sizes is not None and by_sizes:
         if antialias or keep_aspect_ratio_policy != "stretch":
             wanted = sizes.indices("the sizes")
         else:
             given = Sizes(sizes, "the size")
             wanted = given.read()
             given.plan([*wanted, *(size for axis, size in enumerate(x.shape) if axis not in chosen)], x)
-        targets = _from_sizes(extents, wanted, keep_aspect_ratio_policy)
+        targets = [*_from_sizes(extents, wanted, keep_aspect_ratio_policy)]
     elif scales is not None:
-        targets = [_from_scale(*pair) for pair in zip(extents, scales.array("the scales").tolist(), strict=True)]
+        targets = _from_scales(x, chosen, scales, bool(antialias))
     else:
         raise ModelError("it has neither scales nor sizes")
     cropping = transform == "tf_crop_and_resize"
@@ -72,11 +76,13 @@ def resize(
             if roi is None or roi.shape != (2 * len(chosen),):
                 raise ModelError("tf_crop_and_resize needs a roi with a start and an end for each axis")
             source = _cropped(extent, size, widen(roi[n]), widen(roi[n + len(chosen)]))
+        elif isinstance(scale, Expr):
+            source = _float_source(transform, extent, size, scale)
         elif size == extent and scale[0] == scale[1]:
             continue
         else:
             source = _source(transform, extent, size, scale)
-        samplings[axis] = Sampling(size, source, scale if antialias else (1, 1))
+        samplings[axis] = Sampling(size, source, scale if antialias and not isinstance(scale, Expr) else (1, 1))
     if 0 in (shape := [samplings[a].size if a in samplings else extent for a, extent in enumerate(x.shape)]):
         return x.builder.full(shape, 0, x.dtype)
     if option("mode", mode, ["nearest", "linear", "cubic"]) == "nearest":
@@ -85,7 +91,9 @@ def resize(
     else:
         kernel = nn.LINEAR if mode == "linear" else nn.cubic(cubic_coeff_a)
         y = nn.interpolate(x, samplings, kernel, bool(exclude_outside))
-    return _extrapolate(y, x, samplings, extrapolation_value) if cropping else y
+    if cropping:
+        return _extrapolate(y, x, samplings, extrapolation_value)
+    return y if by_sizes else _unless_same_shape(y, x)
 
 
 @op("Resize", since=10)
@@ -93,9 +101,8 @@ def resize(
 def upsample(x: Value, scales: Value, *, mode: str = "nearest") -> Value:
     y = x
     if mode == "nearest":  # these opsets round down where they enlarge, and up where they shrink
-        shrinking = x.builder.constant(np.minimum(scales.array("the scales"), 1))
-        y = resize(x, None, shrinking, coordinate_transformation_mode="asymmetric", nearest_mode="ceil")
-        scales = x.builder.constant(np.maximum(scales.array("the scales"), 1))
+        y = resize(x, None, ops.minimum(scales, 1), coordinate_transformation_mode="asymmetric", nearest_mode="ceil")
+        scales = ops.maximum(scales, 1)
     mode = "linear" if mode == "bilinear" else mode
     return resize(y, None, scales, coordinate_transformation_mode="asymmetric", mode=mode, nearest_mode="floor")
 
@@ -110,18 +117,29 @@ def upsample_image(x: Value, *, height_scale: float, width_scale: float, mode: s
     return upsample_by_attribute(x, scales=[1.0, 1.0, height_scale, width_scale], mode=mode)
 
 
-def _from_scale(extent: Index, scale: float) -> tuple[Index, Ratio]:
-    """The size, and the simplest ratio that float32 stores as this scale: 0.6 stands for 3/5."""
+def _from_scales(x: Value, axes: Ints, scales: Value, antialias: bool) -> list[tuple[Index, Ratio | Expr]]:
+    """The size and the scale of each axis. The width of an antialiasing filter must be known, so its scale must be."""
+    if scales.is_constant or antialias:
+        given: list[Expr] = [const(scale, FLOAT32) for scale in scales.array("the scales")]
+    else:
+        given = [scale.cast(FLOAT32) for scale in scales.may_be_data("the scales")]
+    targets: list[tuple[Index, Ratio | Expr]] = []
+    shape = list(x.shape)
+    for axis, scale in zip(axes, given, strict=True):
+        size = (index_value(shape[axis], FLOAT32) * scale).cast(INT64)
+        shape[axis] = read(x.builder, size, "the size")
+        targets.append((shape[axis], _as_ratio(scale.value) if isinstance(scale, Const) else scale))
+    if any(scale.loads for scale in given):
+        Sizes(scales, "the scales").plan(shape, x)
+    return targets
+
+
+def _as_ratio(scale: float) -> Ratio:
+    """The simplest ratio that float32 stores as this scale: 0.6 stands for 3/5."""
     if not 0 < scale < math.inf:
         raise ModelError(f"{scale} is not a scale")
     candidates = (Fraction(scale).limit_denominator(1 << bits) for bits in range(150))
-    top, bottom = next(ratio for ratio in candidates if np.float32(ratio) == np.float32(scale)).as_integer_ratio()
-    if isinstance(extent, int):
-        return int(np.float32(scale) * np.float32(extent)), (top, bottom)
-    extents = np.arange(ix.low(extent), ix.high(extent) + 1)
-    if (np.floor(extents.astype(np.float32) * np.float32(scale)) != extents * top // bottom).any():
-        ix.fixed(extent, f"a size that is scaled by {scale:g}, which rounds unevenly,")
-    return extent * top // bottom, (top, bottom)
+    return next(ratio for ratio in candidates if np.float32(ratio) == np.float32(scale)).as_integer_ratio()
 
 
 def _from_sizes(extents: Sequence[Index], sizes: Sequence[Index], policy: str) -> list[tuple[Index, Ratio]]:
@@ -152,12 +170,35 @@ def _source(transform: str, extent: Index, size: Index, scale: Ratio) -> Callabl
     return rules[transform](scale)
 
 
+def _float_source(transform: str, extent: Index, size: Index, scale: Expr) -> Callable[[Index], Ratio | Expr]:
+    """As `_source`, for a scale that only a run knows."""
+    if transform == "align_corners":
+        return nn.align_corners(extent, size)
+
+    def source(i: Index) -> Expr:
+        place = ops.quotient(index_value(i, FLOAT32) + (0 if transform == "asymmetric" else 0.5), scale)
+        if transform == "half_pixel_symmetric":
+            place += (extent - index_value(size, FLOAT32) / scale) / 2
+        place -= 0 if transform in ("asymmetric", "tf_half_pixel_for_nn") else 0.5
+        return ops.where(index_value(size) > 1, place, 0) if transform == "pytorch_half_pixel" else place
+
+    return source
+
+
 def _cropped(extent: Index, size: Index, start: Expr, end: Expr) -> Callable[[Index], Expr]:
     def source(i: Index) -> Expr:
         spread = start * (extent - 1) + (end - start) * (i * (extent - 1)) / ix.maximum(size - 1, 1)
         return ops.where(index_value(size) > 1, spread, (start + end) * (extent - 1) / 2)
 
     return source
+
+
+def _unless_same_shape(y: Value, x: Value) -> Value:
+    """Scales too near 1 to change the shape change nothing, in onnxruntime and in the frameworks that export them."""
+    same = all_of([simplest(ops.equal(index_value(new), old)) for new, old in zip(y.shape, x.shape)])
+    if isinstance(same, Const):
+        return x if same.value else y
+    return y.builder.map(y.shape, lambda *i: choose(same, x[i], y[i]))
 
 
 def _extrapolate(y: Value, x: Value, samplings: dict[int, Sampling], fill: float) -> Value:
