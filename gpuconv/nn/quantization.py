@@ -22,7 +22,7 @@ _MIN_WEIGHTS = 1 << 12
 
 
 class SubByte(Value):
-    """Constant integers of 2 or 4 bits, held in a byte each."""
+    """Integers of 2 or 4 bits, held in a byte each."""
 
     def __init__(self, codes: Value, bits: int) -> None:
         super().__init__(codes.builder, codes.node)

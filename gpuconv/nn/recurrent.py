@@ -55,6 +55,7 @@ def lstm_cell(
     squash: Activation = ops.tanh,
     peepholes: Value | None = None,
     coupled: bool = False,
+    product: Callable[[Value, Value], Value] = matmul,
 ) -> Cell:
     """`weights` are [hidden, 4 × hidden]. `order` names their blocks: input, forget, candidate and output.
 
@@ -65,7 +66,7 @@ def lstm_cell(
 
     def step(x: Value, state: State) -> State:
         hidden, memory = state
-        sums = dict(zip(order, split(x + matmul(hidden, weights), 1, [size] * 4)))
+        sums = dict(zip(order, split(x + product(hidden, weights), 1, [size] * 4)))
 
         def opening(name: str, seen: Value) -> Value:
             return gate(sums[name] + peeps[name] * seen if peeps else sums[name])

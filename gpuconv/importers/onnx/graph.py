@@ -11,6 +11,7 @@ from gpuconv.importers.onnx.scope import Importer, Scope
 from gpuconv.importers.unsupported import refuse_unsupported
 from gpuconv.ir.builder import Value
 from gpuconv.ir.graph import Graph
+from gpuconv.nn.quantization import SubByte
 from gpuconv.options import Interface
 
 
@@ -46,6 +47,8 @@ def import_onnx(source: Any, interface: Interface) -> Graph:
     for name, result in zip(outputs, results):
         if not isinstance(result, Value):
             raise UnsupportedError(f"the output {name!r} is a sequence; export its tensors, or name them with --output")
+        if isinstance(result, SubByte):
+            raise UnsupportedError(f"the output {name!r} has {result.bits} bits; export it dequantised")
     return importer.builder.finish(dict(zip(outputs, results)))
 
 

@@ -25,7 +25,7 @@ from gpuconv.nn.quantization import SubByte
 from gpuconv.options import Interface
 
 _MAX_FORKS = 3  # each doubles the rest of the model
-_READ_SUB_BYTES = ("DequantizeLinear", "GatherBlockQuantized")
+_READ_SUB_BYTES = ("QuantizeLinear", "DequantizeLinear", "GatherBlockQuantized")
 
 
 class Importer:

@@ -16,7 +16,7 @@ from gpuconv.nn import activation as activations
 from gpuconv.nn import reduction
 from gpuconv.nn.arithmetic import plus, widen
 from gpuconv.nn.linear import matmul
-from gpuconv.nn.movement import axis_index, gather, move_axis, split
+from gpuconv.nn.movement import axis_index, gather, move_axis, reshape, split, unsqueeze
 
 contrib = partial(op, domain="com.microsoft")
 
@@ -49,6 +49,16 @@ def fast_gelu(x: Value, bias: Value | None = None) -> Value:
     return ops.gelu_tanh(plus(x, bias))
 
 
+@contrib("GemmFastGelu")
+def gemm_fast_gelu(x: Value, weights: Value, bias: Value | None = None) -> Value:
+    return fast_gelu(matmul(x, weights), bias)
+
+
+@contrib("BiasAdd")
+def bias_add(x: Value, bias: Value, skip: Value) -> Value:
+    return x + bias + skip
+
+
 @contrib("QuickGelu")
 def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
     return activations.swish(x, alpha)
@@ -73,6 +83,12 @@ def fused_conv(
 ) -> Value:
     y = plus(convolution.conv(x, w, bias, **attributes), residual)
     return _ACTIVATIONS[option("activation", activation, _ACTIVATIONS)](y, *activation_params)
+
+
+@contrib("NhwcConv", like=convolution.conv)
+def nhwc_conv(x: Value, w: Value, bias: Value | None = None, **attributes: Any) -> Value:
+    """The filters have their channels last too."""
+    return move_axis(convolution.conv(move_axis(x, -1, 1), move_axis(w, -1, 1), bias, **attributes), 1, -1)
 
 
 @contrib("FusedGemm", like=linear.gemm)
@@ -140,6 +156,28 @@ def skip_simplified_layer_normalization(
     total = plus(x, bias) + skip
     y, inverse = simplified_layer_normalization(total, scale, epsilon=epsilon)
     return [y, x.builder.full(inverse.shape, 0, inverse.dtype), inverse, total]
+
+
+@contrib("GroupNorm")
+def group_norm(
+    x: Value, scale: Value, shift: Value, *, groups: int, activation: int, channels_last: int = 1, epsilon: float = 1e-5
+) -> Value:
+    y = widen(x if channels_last else move_axis(x, 1, -1))
+    grouped = reshape(y, (*y.shape[:-1], groups, y.shape[-1] // groups))
+    y = reshape(reduction.standardize(grouped, [*range(1, y.rank - 1), -1], epsilon), y.shape)
+    y = y * widen(scale) + widen(shift)
+    y = (activations.swish(y, 1.0) if option("activation", activation, [0, 1]) else y).cast(x.dtype)
+    return y if channels_last else move_axis(y, -1, 1)
+
+
+@contrib("SkipGroupNorm", like=group_norm)
+def skip_group_norm(
+    x: Value, scale: Value, shift: Value, skip: Value, bias: Value | None = None, **attributes: Any
+) -> list[Value]:
+    space = [1, 2] if attributes.get("channels_last", 1) else [2, 3]
+    total = x + (unsqueeze(skip, space) if skip.rank == 2 else skip)
+    total = plus(total, bias and unsqueeze(bias, [0, *space]))
+    return [group_norm(total, scale, shift, **attributes), total]
 
 
 @contrib("EmbedLayerNormalization")

@@ -2,32 +2,34 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+
+from gpuconv.caps import MAX_KNOWN_ELEMENTS
 from gpuconv.errors import ModelError, UnsupportedError
-from gpuconv.importers.arguments import Ints, option
+from gpuconv.importers.arguments import Ints, option, size
 from gpuconv.importers.onnx.operators import attention as standard
 from gpuconv.importers.onnx.operators.microsoft import contrib
+from gpuconv.importers.onnx.operators.microsoft_quantized import matmul_integer_to_float
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.expr import index_value, less
+from gpuconv.ir.expr import Expr, index_value, less, lookup
 from gpuconv.ir.index import Index
 from gpuconv.ir.shape import describe
 from gpuconv.nn import attention as nn
-from gpuconv.nn.arithmetic import widen
+from gpuconv.nn.arithmetic import plus, widen
 from gpuconv.nn.linear import matmul
 from gpuconv.nn.movement import concat, reshape, split, squeeze, unsqueeze
 from gpuconv.nn.reduction import softmax
 
 
-@contrib("Attention")
-def attention(
-    x: Value,
-    weights: Value,
-    bias: Value | None = None,
-    mask: Value | None = None,
-    past: Value | None = None,
-    score_bias: Value | None = None,
+def _self_attention(
+    projected: Value,
+    mask: Value | None,
+    past: Value | None,
+    score_bias: Value | None,
     *,
     num_heads: int,
     qkv_hidden_sizes: Ints = (),
@@ -39,8 +41,7 @@ def attention(
 ) -> list[Value]:
     option("do_rotary", do_rotary, [0])
     option("past_present_share_buffer", past_present_share_buffer, [0])
-    widths: Sequence[Index] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
-    projected = matmul(x, weights) if bias is None else matmul(x, weights) + bias
+    widths: Sequence[Index] = qkv_hidden_sizes or [projected.shape[-1] // 3] * 3
     q, k, v = (nn.split_heads(part, num_heads) for part in split(projected, 2, widths))
     if past is not None:
         k, v = (concat([squeeze(old, [0]), new], 2) for old, new in zip(split(past, 0, [1, 1]), (k, v)))
@@ -48,6 +49,61 @@ def attention(
         q, k, v, mask, score_bias, scale, mask_filter_value, k.shape[2] - q.shape[2] if unidirectional else None
     )
     return [y, concat([unsqueeze(k, [0]), unsqueeze(v, [0])], 0)] if k.shape == v.shape else [y]
+
+
+@contrib("Attention", like=_self_attention)
+def attention(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    past: Value | None = None,
+    score_bias: Value | None = None,
+    **attributes: Any,
+) -> list[Value]:
+    return _self_attention(plus(matmul(x, weights), bias), mask, past, score_bias, **attributes)
+
+
+@contrib("QAttention", like=_self_attention)
+def quantized_attention(
+    x: Value,
+    weights: Value,
+    bias: Value,
+    x_scale: Value,
+    weight_scale: Value,
+    mask: Value | None = None,
+    x_zero: Value | None = None,
+    weight_zero: Value | None = None,
+    past: Value | None = None,
+    **attributes: Any,
+) -> list[Value]:
+    projected = matmul_integer_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
+    return _self_attention(projected, mask, past, None, **attributes)
+
+
+@contrib("RelativePositionBias")
+def relative_position_bias(
+    table: Value, queries: Value, keys: Value, *, max_distance: int, is_bidirectional: int = 0
+) -> Value:
+    """T5's: near keys have a bucket each, and far ones share buckets that widen logarithmically."""
+    count = ix.fixed(table.shape[0], "the number of buckets") // (2 if is_bidirectional else 1)
+    if not 0 < (exact := count // 2) < max_distance < MAX_KNOWN_ELEMENTS:
+        raise ModelError(f"max_distance {max_distance} does not fit {table.shape[0]} buckets")
+    distances = np.arange(max_distance + 1)
+    far = exact + np.log(np.maximum(distances, 1) / exact) / np.log(max_distance / exact) * (count - exact)
+    buckets = np.where(distances < exact, distances, np.minimum(far + 1e-9, count - 1)).astype(np.int32)
+    by_distance = table.builder.constant(buckets)
+
+    def element(_: Index, head: Index, query: Index, key: Index) -> Expr:
+        distance = ix.maximum(query - key, key - query if is_bidirectional else 0)
+        bucket = by_distance[ix.minimum(distance, max_distance)]
+        bucket += less(query, key).cast(bucket.dtype) * count if is_bidirectional else 0
+        # The optimiser stores the table head by head, under the shape [buckets, heads].
+        return by_head[head, lookup(bucket, table.shape[0])]
+
+    by_head = reshape(table, table.shape[::-1])
+    lengths = size(queries, "the number of queries"), size(keys, "the number of keys")
+    return table.builder.map((1, table.shape[1], *lengths), element)
 
 
 @contrib("MultiHeadAttention")

@@ -16,6 +16,14 @@ from gpuconv.nn.linear import matmul
 from gpuconv.nn.movement import axis_index, from_front, gather, reshape, transpose
 from gpuconv.nn.quantization import SubByte, block_weights, code_at, dequantize_along, spread, unpack
 
+# What the 16 codes of bitsandbytes stand for: its 4-bit floats, and the normal quantiles of the QLoRA paper.
+_FP4 = [0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4]
+_NF4 = [
+    *(-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+]
+_LEVELS = [[*_FP4, *(-level for level in _FP4)], _NF4]
+
 
 @contrib("MatMulNBits")
 def matmul_n_bits(
@@ -52,6 +60,32 @@ def matmul_n_bits(
 
         weights = ((codes.cast(FLOAT32) - (by_block(zeros) if zeros else middle)) * by_block(scales)).cast(a.dtype)
     return plus(matmul(a, transpose(weights, [1, 0])), bias)
+
+
+@contrib("MatMulBnb4")
+def matmul_bnb4(
+    a: Value,
+    packed: Value,
+    peaks: Value,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    transB: int = 1,
+    training_mode: int = 0,  # changes no result
+) -> Value:
+    """The weights [N, K] are one run of blocks, and the high half of a byte comes first."""
+    levels = a.builder.constant(_LEVELS[option("quant_type", quant_type, [0, 1])], FLOAT32)
+    packed, peaks = reshape(packed, [ix.ceil_div(N * K, 2)]), reshape(peaks, [ix.ceil_div(N * K, block_size)])
+
+    def weight(n: Index, k: Index) -> Expr:
+        byte, half = ix.divide(n * K + k, 2)
+        level = levels[lookup(code_at(packed, 4, [2 * byte + 1 - half]), 16)]
+        return (level * peaks[(n * K + k) // block_size].cast(FLOAT32)).cast(a.dtype)
+
+    weights = a.builder.map((N, K), weight)
+    return matmul(a, transpose(weights, [1, 0]) if transB else weights)
 
 
 @contrib("GatherBlockQuantized")

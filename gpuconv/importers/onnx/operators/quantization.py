@@ -3,18 +3,30 @@
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from gpuconv.errors import ModelError
 from gpuconv.importers.onnx.operators.convolution import conv
 from gpuconv.importers.onnx.reader import element_type
 from gpuconv.importers.onnx.table import op
+from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import is_integer
+from gpuconv.ir.dtypes import DType, extremes, is_integer
 from gpuconv.nn.arithmetic import as_float
 from gpuconv.nn.linear import matmul
-from gpuconv.nn.quantization import centre, dequantize, dequantize_along, dynamic_parameters, quantize, saturate, spread
+from gpuconv.nn.quantization import (
+    SubByte,
+    centre,
+    dequantize,
+    dequantize_along,
+    dynamic_parameters,
+    quantize,
+    saturate,
+    spread,
+)
 
 UINT8 = np.dtype(np.uint8)
+_NIBBLES: dict[int, DType] = {TensorProto.INT4: np.dtype(np.int8), TensorProto.UINT4: UINT8}  # held in a byte each
 
 
 @op("QuantizeLinear")
@@ -29,11 +41,16 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,  # concerns only the 8-bit floats, which `element_type` refuses
 ) -> Value:
-    dtype = element_type(output_dtype) if output_dtype else UINT8 if zero is None else zero.dtype
+    bits = zero.bits if isinstance(zero, SubByte) else 0
+    if output_dtype in _NIBBLES:
+        dtype, bits = _NIBBLES[output_dtype], 4
+    else:
+        dtype = element_type(output_dtype) if output_dtype else UINT8 if zero is None else zero.dtype
     if not is_integer(dtype):
         raise ModelError(f"{dtype} is not a quantised type")
     scale = scale.cast(element_type(precision)) if precision else as_float(scale) if is_integer(scale.dtype) else scale
-    return quantize(x, spread(scale, x, axis, block_size), _spread(zero, x, axis, block_size), dtype)
+    codes = quantize(x, spread(scale, x, axis, block_size), _spread(zero, x, axis, block_size), dtype)
+    return SubByte(ops.clamp(codes, *(int(end) >> (8 - bits) for end in extremes(dtype))), bits) if bits else codes
 
 
 @op("DequantizeLinear")

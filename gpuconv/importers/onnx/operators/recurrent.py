@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuconv.errors import ModelError
 from gpuconv.importers.arguments import option
+from gpuconv.importers.onnx.operators.microsoft_quantized import dynamic_quantize_matmul
 from gpuconv.importers.onnx.table import op
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
@@ -16,6 +17,9 @@ from gpuconv.nn.arithmetic import widen
 from gpuconv.nn.linear import matmul
 from gpuconv.nn.movement import move_axis, split, stack, transpose
 from gpuconv.nn.recurrent import Activation, Cell, at_time
+
+Product = Callable[[Value, Value], Value]
+Quantization = tuple[Value, Value]  # scales and zero points: [directions], or [directions, gates × hidden]
 
 # Each function, with the defaults of the alpha and beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
@@ -42,6 +46,7 @@ class _Direction:
     bias: Value  # of the recurrence
     activations: Sequence[Activation]
     clip: float | None
+    product: Product  # with the weights
 
     def clipped(self, position: int) -> Activation:
         function, bound = self.activations[position], self.clip
@@ -58,6 +63,7 @@ def _layer(
     bias: Value | None,
     lengths: Value | None,
     initial: Sequence[Value | None],
+    quantized: Sequence[Quantization] = (),
     /,
     *,
     activation_alpha: Sequence[float] = (),
@@ -82,9 +88,10 @@ def _layer(
     for n in range(count):
         input_weights, weights = (transpose(widen(at_time(each, n)), [1, 0]) for each in (w, r))
         input_bias, own_bias = split(at_time(biases, n), 0, [gates * size] * 2)
-        cell = make_cell(_Direction(n, weights, own_bias, functions[n * len(defaults) :], clip))
+        project, recur = (_quantized_product(each, n) for each in quantized) if quantized else (matmul, matmul)
+        cell = make_cell(_Direction(n, weights, own_bias, functions[n * len(defaults) :], clip, recur))
         # Only a GRU keeps the two biases apart.
-        projected = matmul(x, input_weights) + (input_bias if gates == 3 else input_bias + own_bias)
+        projected = project(x, input_weights) + (input_bias if gates == 3 else input_bias + own_bias)
         backward = direction == "reverse" or n == 1
         y, last = recurrent.unroll(cell, projected, [at_time(state, n) for state in states], lengths, backward)
         results.append([y, *last])
@@ -140,12 +147,54 @@ def lstm(
     input_forget: int = 0,
     **attributes: Any,
 ) -> list[Value]:
+    return _lstm(x, w, r, bias, lengths, [hidden, memory], peepholes, (), input_forget, attributes)
+
+
+@op("DynamicQuantizeLSTM", domain="com.microsoft", like=_layer)
+def dynamic_quantize_lstm(
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None = None,
+    lengths: Value | None = None,
+    hidden: Value | None = None,
+    memory: Value | None = None,
+    peepholes: Value | None = None,
+    *parameters: Value,
+    input_forget: int = 0,
+    **attributes: Any,
+) -> list[Value]:
+    """The weights are codes, and transposed."""
+    w_scale, w_zero, r_scale, r_zero = parameters
+    w, r = (transpose(codes, [0, 2, 1]) for codes in (w, r))
+    quantized = (w_scale, w_zero), (r_scale, r_zero)
+    return _lstm(x, w, r, bias, lengths, [hidden, memory], peepholes, quantized, input_forget, attributes)
+
+
+def _lstm(
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None,
+    lengths: Value | None,
+    initial: Sequence[Value | None],
+    peepholes: Value | None,
+    quantized: Sequence[Quantization],
+    input_forget: int,
+    attributes: dict[str, Any],
+) -> list[Value]:
     def cell(part: _Direction) -> Cell:
         peeps = None if peepholes is None else widen(at_time(peepholes, part.number))
         functions = part.clipped(0), part.clipped(1), part.activations[2]
-        return recurrent.lstm_cell(part.weights, "iofc", *functions, peeps, bool(input_forget))
+        return recurrent.lstm_cell(part.weights, "iofc", *functions, peeps, bool(input_forget), part.product)
 
-    return _layer(cell, 4, ["sigmoid", "tanh", "tanh"], x, w, r, bias, lengths, [hidden, memory], **attributes)
+    return _layer(cell, 4, ["sigmoid", "tanh", "tanh"], x, w, r, bias, lengths, initial, quantized, **attributes)
+
+
+def _quantized_product(parameters: Quantization, direction: int) -> Product:
+    """Its left operand is rounded to 8 bits first: the whole input at once, and the hidden state at each step."""
+    scale, zero = (at_time(each, direction) for each in parameters)
+    return lambda x, codes: dynamic_quantize_matmul(x, codes, scale, zero)
 
 
 def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
