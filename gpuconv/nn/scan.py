@@ -10,12 +10,14 @@ from gpuconv.ir.dtypes import Scalar
 from gpuconv.ir.expr import Expr, choose, less
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import neutral
+from gpuconv.ir.shape import max_elements
 from gpuconv.nn.arithmetic import widen
 from gpuconv.nn.movement import axis_index, flip, pad
 
 Position = Sequence[Index]
 
 _MAX_RADIX = 32
+_MANY_ELEMENTS = 1 << 22  # from here on, a pass over all of them costs more than a dispatch or two
 
 
 def cumulative(op: str, x: Value, axis: int, exclusive: bool = False, reverse: bool = False) -> Value:
@@ -48,6 +50,8 @@ def scan(op: str, x: Value, axis: int, same_run: Callable[[Position, Position], 
     Each pass combines `radix` totals that lie `stride` apart, so an element's reach grows by that factor.
     """
     radix, strides = passes(ix.high(x.shape[axis]), _MAX_RADIX)
+    if not same_run and len(strides) > (1 if max_elements(x.shape) > _MANY_ELEMENTS else 2):
+        return _scan_in_blocks(op, x, axis)
 
     def widened(totals: Value, stride: int) -> Value:
         def element(*i: Index) -> Expr:
@@ -62,6 +66,32 @@ def scan(op: str, x: Value, axis: int, same_run: Callable[[Position, Position], 
     for stride in strides:
         x = widened(x, stride)
     return x
+
+
+def _scan_in_blocks(op: str, x: Value, axis: int) -> Value:
+    """The running totals of whole blocks, plus those within each. Only two passes see every element.
+
+    Each reads only its neighbours, so a tensor that a device must hold in pieces is split as easily as it is stored.
+    """
+    builder, nothing, length = x.builder, neutral(op, x.dtype), x.shape[axis]
+
+    def member(i: Position, place: Index, counts: Expr) -> Expr:
+        return choose(counts, x[*i[:axis], place, *i[axis + 1 : -1]], nothing)
+
+    def of_block(*i: Index) -> Expr:
+        place = i[axis] * _MAX_RADIX + i[-1]
+        return member(i, place, less(place, length))
+
+    def within_block(*i: Index) -> Expr:
+        place = i[axis] // _MAX_RADIX * _MAX_RADIX + i[-1]
+        return member(i, place, less(place, i[axis] + 1))
+
+    blocks = (*x.shape[:axis], ix.ceil_div(length, _MAX_RADIX), *x.shape[axis + 1 :])
+    before = _delayed(scan(op, builder.reduce(op, blocks, [_MAX_RADIX], of_block), axis), axis, 1, nothing.value)
+    own = builder.reduce(op, x.shape, [_MAX_RADIX], within_block)
+    return builder.map(
+        x.shape, lambda *i: Expr.apply(op, before[*i[:axis], i[axis] // _MAX_RADIX, *i[axis + 1 :]], own[i])
+    )
 
 
 def passes(count: int, max_radix: int) -> tuple[int, list[int]]:

@@ -5,10 +5,13 @@ import math
 import numpy as np
 import pytest
 
+import gpuconv
 from gpuconv.ir.dtypes import FLOAT32, INT64
 from gpuconv.ir.index import Symbol
 from gpuconv.ir.shape import max_elements
 from gpuconv.nn import reduction, scan, scatter, sort
+from gpuconv.target import TARGETS
+from tests import graphs
 from tests.nn.harness import apply, run, trace
 
 UFUNCS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
@@ -101,3 +104,18 @@ def test_a_million_elements_cost_at_most_n_log_squared_n(function):
     graph = trace(function, ([n], FLOAT32), ([n], INT64))
     work = sum(max_elements(operand.shape) for node in graph.nodes for operand in node.operands)
     assert work <= 2 * n * math.log2(n) ** 2
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_long_running_total_of_a_free_length(target):
+    x = np.random.default_rng(0).integers(-9, 9, (40_000, 2), np.int32)
+    length = Symbol("n", 1, len(x), 1).size
+    graph, _ = graphs.trace(lambda v: scan.cumulative("add", v, 0, reverse=True), x, shapes=[(length, 2)])
+    with gpuconv.Session(graphs.bundle_of(graph, target)) as session:
+        for part in x[:1], x[:1025], x:
+            np.testing.assert_array_equal(session.run({"x0": part})["y0"], part[::-1].cumsum(0)[::-1])
+
+
+def test_a_running_total_of_two_billion_elements_takes_few_kernels():
+    bundle = graphs.bundle_of(trace(lambda x: scan.cumulative("add", x, 0), ([2 * 10**9], FLOAT32)))
+    assert len(bundle.manifest.kernels) < 200
