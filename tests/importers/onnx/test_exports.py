@@ -11,7 +11,7 @@ from gpuconv.ir import index as ix
 from gpuconv.ir import interpreter
 from gpuconv.ir.control import Read, statements
 from gpuconv.target import TARGETS
-from tests.graphs import error, normal, parse, reference
+from tests.graphs import error, normal, parse, reference, run
 from tests.importers.onnx.models import assert_matches_onnxruntime, load
 
 f32, i64 = np.float32, np.int64
@@ -224,3 +224,18 @@ def test_sequences(random, name):
 def test_sequences_that_are_refused(body, message):
     with pytest.raises(gpuconv.ModelError, match=message):
         load(with_sequences(body))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_phase_of_a_real_bin_is_that_of_the_framework(random, target):
+    """torch's `angle` is exported so that it gives -π where the imaginary part is 0, and torch gives π."""
+    model = parse(
+        """(float[1, 200] x) => (float[?, ?, ?] y) {
+            t = STFT(x, hop, , width)  re = Gather <axis = 3> (t, zero)  im = Gather <axis = 3> (t, one)
+            ratio = Div(im, re)  a = Atan(ratio)  more = Add(a, pi)  less = Sub(a, pi)  up = Greater(im, none)
+            left = Less(re, none)  turned = Where(up, more, less)  y = Where(left, turned, a) }""",
+        hop=5, width=20, zero=0, one=1, pi=f32(np.pi), none=f32(0),
+    )  # fmt: skip
+    x = normal(random, 1, 200)
+    expected = np.angle(np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x.astype(np.float64), 20, 1)[:, ::5]))
+    assert error(run(gpuconv.convert(model, targets=[target]), {"x": x})["y"], expected) < 1e-4

@@ -12,7 +12,8 @@ from gpuconv.importers.onnx.table import Context, op
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
 from gpuconv.ir.dtypes import FLOAT64
-from gpuconv.ir.expr import index_value
+from gpuconv.ir.expr import Expr, choose, index_value, less, within
+from gpuconv.ir.index import Index
 from gpuconv.nn import fourier
 from gpuconv.nn.arithmetic import widen
 from gpuconv.nn.movement import axis_index, move_axis, reshape
@@ -51,7 +52,23 @@ def stft(
     frames = fourier.frames(signal, width, integer(step, "the frame step"))
     if window is not None:
         frames *= widen(reshape(window, (width, 1)))
-    return fourier.dft(frames, width // 2 + 1 if onesided else None).cast(x.dtype)
+    y = fourier.dft(frames, width // 2 + 1 if onesided else None)
+    is_exact = signal.shape[-1] == 2 or (isinstance(width, int) and width.bit_count() == 1)
+    return (y if is_exact else _off_the_cut(y, width)).cast(x.dtype)
+
+
+def _off_the_cut(y: Value, width: Index) -> Value:
+    """Give the bins that are real an imaginary part far below rounding, on the side where a negative one's phase is π.
+
+    Exporters spell a phase so that it is -π if that part is exactly 0, while the model was trained on π. They get
+    away with it by the rounding errors of onnxruntime's transform, which has them unless the width is a power of two.
+    """
+
+    def element(*i: Index) -> Expr:
+        is_real = within(i[-2], 1) | within(2 * i[-2] - width, 1)
+        return choose(is_real & less(0, i[-1]), y[*i[:-1], 0] * -(2.0**-40), y[i])
+
+    return y.builder.map(y.shape, element)
 
 
 @op("HannWindow")
