@@ -30,6 +30,7 @@ def convert(
     fix: Mapping[str, Any] | None = None,
     bounds: Mapping[str, int] | None = None,
     state: Mapping[str, str] | None = None,
+    keep_variables: bool = False,
     sizes_from_inputs: bool = True,
     image_inputs: Mapping[str, Mapping[str, Any]] | None = None,
     limits: LimitsSpec = "web",
@@ -49,13 +50,14 @@ def convert(
     (minimum, maximum[, step]). `outputs` cuts the model at tensors, and `fix` turns inputs into constants.
     `bounds` caps sizes that the data decides; without `sizes_from_inputs`, a size that a small input's values
     decide is refused instead. `state` maps inputs to the outputs that feed them in the next run.
+    `keep_variables` does that for the state of TFLite's recurrent layers.
     `image_inputs` maps inputs that should take a picture to their {"mean": ..., "scale": ...}.
     `limits` is a profile's name, a YAML file, or a mapping laid over "web". Only `limits="adapter"` needs a GPU: it
     takes the limits of `adapter`. `gpu` lists the classes of GPU, or the YAML files of GPUs, that get plans.
     `entries` names more models, which share the bundle's weights and state.
     """
     interface = Interface.parse(shapes, dims, outputs, fix, image_inputs, bounds, state, entries)
-    interface = dataclasses.replace(interface, sizes_from_inputs=sizes_from_inputs)
+    interface = dataclasses.replace(interface, sizes_from_inputs=sizes_from_inputs, keep_variables=keep_variables)
     destinations = choose_destinations(
         targets,
         limits=limits,

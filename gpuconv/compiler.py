@@ -74,7 +74,8 @@ def prepare(
     progress: Progress = quiet,
 ) -> Model:
     """Simplify imported graphs, and join them by their state."""
-    dump, pairs = dump or Dump(None), match_state(list(graphs.values()), state or {})
+    own = {name: output for graph in graphs.values() for name, output in graph.state.items()}
+    dump, pairs = dump or Dump(None), match_state(list(graphs.values()), {**own, **(state or {})})
     progress("simplifying", 0, None)
     fired = {name: Counter[str]() for name in graphs}
     simple = {name: simplify(dump.graph("import", graph), fired[name]) for name, graph in graphs.items()}

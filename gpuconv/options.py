@@ -41,6 +41,7 @@ class Interface:
     images: Mapping[str, Normalization] = field(default_factory=dict)
     bounds: Mapping[str, int] = field(default_factory=dict)  # on sizes that the data decides
     state: Mapping[str, str] = field(default_factory=dict)  # inputs, and the outputs that feed them in the next run
+    keep_variables: bool = False  # whether TFLite's recurrent layers go on from the last run
     sizes_from_inputs: bool = True  # whether the values in a small input may decide a size, without --fix
     samples: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # shapes of real inputs, for what is left free
     entries: Mapping[str, Any] = field(default_factory=dict)  # more models for the same bundle, by their names

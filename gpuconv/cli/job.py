@@ -32,6 +32,7 @@ _MODEL_KEYS = (
     "bounds",
     "state",
     "entries",
+    "keep_variables",
     "plugins",
     "image_inputs",
     "image_mean",
@@ -135,6 +136,7 @@ class Job:
             options.get("state"),
             {name: Path(path) for name, path in (options.get("entries") or {}).items()},
         )
+        self.interface = dataclasses.replace(self.interface, keep_variables=bool(options.get("keep_variables")))
         samples = input_shapes(source, self.interface, inputs or {})
         with progress_bar() as progress:
             model = compiler.read(

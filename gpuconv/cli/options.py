@@ -52,6 +52,9 @@ model_options = _together(
         split_last=False,
     ),
     click.option(
+        "--keep-variables", is_flag=True, help="Carry the state of TFLite's recurrent layers from run to run."
+    ),
+    click.option(
         "--image-input",
         "image_inputs",
         multiple=True,

@@ -28,6 +28,7 @@ class Graph:
     control: Block = ()  # what happens before the outputs are computed
     updates: tuple[Store, ...] = ()  # and after: the state for the next run
     pinned: tuple[Node, ...] = ()  # stored, so that no reader in a loop computes them again on each trip
+    state: Mapping[str, str] = dataclasses.field(default_factory=dict)  # the model's own: inputs, with their outputs
     notices: tuple[str, ...] = ()  # what the user should know about the conversion
     filled: Mapping[str, Index] = field(default_factory=dict)  # of each state that grows: the rows that a run needs
 
