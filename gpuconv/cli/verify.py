@@ -105,8 +105,9 @@ def verify(
         assert job.scheduled
         destinations = [destination for destination, _ in job.scheduled.targets]
     assert job.source and job.model
+    asked = [whole.manifest.entry, *job.interface.entries]  # a file's other signatures are checked with --entry
     interfaces = [
-        [(entry.name, entry.inputs, entry.outputs) for entry in entries]
+        [(entry.name, entry.inputs, entry.outputs) for entry in entries if entry.name in asked]
         for entries in (whole.manifest.all_entries, [entry.interface for entry in job.model.entries])
     ]
     if bundle_path and interfaces[0] != interfaces[1]:
@@ -114,7 +115,7 @@ def verify(
     if adapter := adapter or job.adapter:
         runnable = choose_adapter(adapter, {destination.target: {} for destination in destinations}).target
         destinations = [destination for destination in destinations if destination.target == runnable]
-    entries = [picks["entry"]] if picks["entry"] or inputs else [entry.name for entry in whole.manifest.all_entries]
+    entries = [picks["entry"]] if picks["entry"] or inputs else asked
     reports = []
     for entry, destination in product(entries, destinations):
         bundle = whole.narrowed(**{**picks, "entry": entry})

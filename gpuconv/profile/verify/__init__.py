@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuconv.bundle import Bundle
+from gpuconv.bundle.manifest import MAIN
 from gpuconv.errors import Error, InputError, choices
 from gpuconv.options import Destination, Interface
 from gpuconv.profile.measure import describe_adapter
@@ -45,7 +46,12 @@ def verify(
     `bundle` is what `model` converted to with that interface and destination.
     """
     given = dict(inputs or {})
-    if interface.entries:
+    own = () if interface.state else {state.input for state in bundle.manifest.state}  # these start as they always do
+    for tensor in (tensor for tensor in bundle.manifest.inputs if tensor.name in own):
+        given.setdefault(tensor.name, np.zeros([int(size) for size in tensor.shape], tensor.dtype))
+    if bundle.manifest.entry not in (MAIN, *interface.entries):  # a signature of the same file
+        interface = dataclasses.replace(interface, outputs=(bundle.manifest.entry,), entries={}, seen=set())
+    elif interface.entries:
         bundle, model, interface = one_entry(bundle, model, interface, destination)
     with Session(bundle, target=destination.target, adapter=adapter, progress=progress) as session:
         progress("running", 0, None)

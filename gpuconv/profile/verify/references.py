@@ -85,19 +85,27 @@ def _onnxruntime(subject: Subject, names: list[str]) -> Arrays:
 def _litert(subject: Subject, names: list[str]) -> Arrays:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+    feed = {name: array for name, array in subject.full_feed.items() if name not in subject.variables}
+    if any(subject.feed[name].any() for name in subject.variables):
+        raise ValueError("its variables cannot be given")
     with _quiet():
         runtime = Interpreter(
             str(subject.path),
             experimental_preserve_all_tensors=True,
             experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
         )
+        if (keys := subject.interface.outputs) and keys[0] in runtime.get_signature_list():
+            runner = runtime.get_signature_runner(keys[0])
+            results = [runner(**feed) for _ in range(subject.runs)][-1]
+            return {name: results[name] for name in names}
         places = {item["name"]: item["index"] for item in runtime.get_tensor_details()}
-        for name, array in subject.full_feed.items():
+        for name, array in feed.items():
             runtime.resize_tensor_input(places[name], array.shape)
         runtime.allocate_tensors()
-        for name, array in subject.full_feed.items():
-            runtime.set_tensor(places[name], array)
-        runtime.invoke()
+        for _ in range(subject.runs):
+            for name, array in feed.items():
+                runtime.set_tensor(places[name], array)
+            runtime.invoke()
         return {name: runtime.get_tensor(places[name]) for name in names}
 
 

@@ -29,9 +29,12 @@ def check_state(subject: Subject, bundle: Bundle, reference: str, tolerance: flo
         with Session(bundle, target=subject.destination.target, adapter=subject.adapter) as session:
             session.run(start)
             outputs = session.run(rest)
-        first = choose_reference(dataclasses.replace(plain, feed=start), reference).outputs
-        carried = {name: first[output] for name, output in kept.items()}
-        second = choose_reference(dataclasses.replace(plain, feed=rest | carried), reference).outputs
+        if kept == subject.variables:
+            second = choose_reference(dataclasses.replace(subject, feed=start, runs=2), reference).outputs
+        else:
+            first = choose_reference(dataclasses.replace(plain, feed=start), reference).outputs
+            carried = {name: first[output] for name, output in kept.items()}
+            second = choose_reference(dataclasses.replace(plain, feed=rest | carried), reference).outputs
     except Error as refusal:  # the ranges may leave no room for a second run
         return {"passed": None, "error": None, "note": f"the model cannot be run twice: {refusal}"}
     error = worst_error(outputs, {name: second[name] for name in outputs})

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,10 +29,16 @@ class Subject:
     adapter: Adapter
     feed: Arrays
     outputs: tuple[str, ...]
+    runs: int = 1  # a reference gives the last, and carries the model's own variables from each to the next
 
     @cached_property
     def format(self) -> str:
         return "tfjs" if self.path.is_dir() else detect_format(self.path)
+
+    @cached_property
+    def variables(self) -> Mapping[str, str]:
+        """The state that is the model's own, and that its runtime keeps out of sight."""
+        return self.graph().state if self.format == "tflite" else {}
 
     @property
     def is_half(self) -> bool:
@@ -51,7 +57,10 @@ class Subject:
         return import_model(self.path, self.showing(tensors))
 
     def interpret(self, tensors: Sequence[str] = ()) -> Arrays:
-        results = interpreter.run(self.graph(tensors), self.feed)  # with the state, which a run does not return
+        graph, feed = self.graph(tensors), self.feed
+        for _ in range(self.runs):
+            results = interpreter.run(graph, feed)  # with the state, which a run does not return
+            feed = feed | {name: results[output] for name, output in graph.state.items()}
         return {name: results[name] for name in (*self.outputs, *tensors)}
 
     def convert(self, tensors: Sequence[str] = (), **settings: Any) -> Bundle:
