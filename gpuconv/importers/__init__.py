@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuconv.bundle.manifest import MAIN
-from gpuconv.errors import ModelError, UsageError, choices
+from gpuconv.errors import Error, ModelError, UsageError, as_typed, choices
 from gpuconv.importers.image import with_image_inputs
 from gpuconv.importers.lookalikes import lookalike
 from gpuconv.ir.graph import Graph
@@ -16,13 +16,20 @@ from gpuconv.options import Interface
 
 
 def import_entries(model: Any, interface: Interface) -> dict[str, Graph]:
-    """The model, and then `interface.entries`. Each option applies to those that have what it names."""
-    if not interface.entries:
+    """The model, its signatures, then `interface.entries`. Each option applies to those that have what it names."""
+    signatures = [] if interface.outputs else _signatures(model)
+    if not interface.entries and not signatures:
         return {MAIN: import_model(model, interface)}
     if MAIN in interface.entries:
         raise UsageError(f"the model itself is the entry {MAIN!r}; give the other one another name")
     shared = dataclasses.replace(interface, seen=(seen := set[str]()))
     graphs = {MAIN: import_model(model, shared)}
+    for key in (key for key in signatures if key != MAIN and key not in interface.entries):
+        try:
+            graphs[key] = import_model(model, dataclasses.replace(shared, outputs=(key,)))
+        except Error:  # such as a training step, which must not keep the model from converting
+            notice = f"the signature {key!r} is left out; --output {as_typed(key)} says why"
+            graphs[MAIN] = dataclasses.replace(graphs[MAIN], notices=(*graphs[MAIN].notices, notice))
     graphs |= {
         name: import_model(other, dataclasses.replace(shared, outputs=())) for name, other in interface.entries.items()
     }
@@ -36,6 +43,14 @@ def import_entries(model: Any, interface: Interface) -> dict[str, Graph]:
     for flag, name in ((flag, name) for flag, names in named.items() for name in names if name not in seen):
         raise UsageError(f"--{flag} names {name!r}, which no entry has; {choices(name, sorted(seen))}")
     return graphs
+
+
+def _signatures(model: Any) -> list[str]:
+    """The keys of a TFLite file that has several."""
+    if not isinstance(model, str | os.PathLike) or not os.path.isfile(model) or detect_format(Path(model)) != "tflite":
+        return []
+    keys = import_module("gpuconv.importers.tflite.graph").signature_keys(Path(model))
+    return keys if len(keys) > 1 else []
 
 
 def import_model(model: Any, interface: Interface) -> Graph:

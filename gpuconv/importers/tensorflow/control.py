@@ -191,7 +191,7 @@ def _gain(old: Any, new: Any) -> int | None:
 
 
 def _same(a: Any, b: Any) -> bool:
-    return a is b or (isinstance(a, Value) and isinstance(b, Value) and a.node is b.node)
+    return a.node is b.node if isinstance(a, Value) and isinstance(b, Value) else a is b or a == b
 
 
 def _symbols(tensors: Sequence[Value]) -> set[ix.Symbol]:

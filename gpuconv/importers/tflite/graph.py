@@ -1,6 +1,7 @@
 """Imports a TFLite model: picks a signature, settles its inputs, then builds what the outputs need."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpuconv.errors import ModelError, UnsupportedError, UsageError, choices
@@ -21,14 +22,17 @@ def import_tflite(path: Path, interface: Interface) -> Graph:
     graph, outputs = model.subgraphs[entry.subgraph], list(entry.outputs.values())
     if not outputs:
         raise ModelError(f"{path} has no outputs; export it again")
-    nodes = needed_nodes(graph, outputs)
+    nodes = needed_nodes(model, graph, outputs)
     refuse_unsupported(unsupported_nodes(model, nodes))
 
-    importer = Importer(model, interface)
+    importer = Importer(model, interface, [entry.subgraph, *_runnable(model)])
     read = {*outputs, *(index for node in nodes for index in node.inputs)}
     cut = interface.outputs and entry not in model.signatures.values()
     unused = [name for name, index in entry.inputs.items() if cut and index not in read]
     declared = [_declare(name, graph.tensors[index], interface) for name, index in entry.inputs.items()]
+    # Data that a run is given may hold variables, whose shapes the file settles.
+    own = importer.variables.names
+    interface = dataclasses.replace(interface, samples={k: v for k, v in interface.samples.items() if k not in own})
     inputs = {
         entry.inputs[name]: quantized.from_codes(value, graph.tensors[entry.inputs[name]])
         for name, value in bind_inputs(importer.builder, declared, interface, unused).items()
@@ -40,7 +44,20 @@ def import_tflite(path: Path, interface: Interface) -> Graph:
     if not all(isinstance(result, Value) for result in results):
         raise UnsupportedError("an output is complex; cut the model at a real tensor with --output")
     codes = (quantized.to_codes(result, graph.tensors[index]) for result, index in zip(results, outputs))
-    return importer.builder.finish(dict(zip(entry.outputs, codes)))
+    result = importer.builder.finish(dict(zip(entry.outputs, codes)) | importer.variables.outputs())
+    return dataclasses.replace(result, state=importer.variables.state)
+
+
+def signature_keys(path: Path) -> list[str]:
+    return list(read_model(path).signatures)
+
+
+def _runnable(model: Model) -> Iterator[int]:
+    """The subgraphs of the signatures that need no unsupported operator. A training step usually does."""
+    for signature in model.signatures.values():
+        graph = model.subgraphs[signature.subgraph]
+        if not any(unsupported_nodes(model, needed_nodes(model, graph, graph.outputs))):
+            yield signature.subgraph
 
 
 def _entry(model: Model, wanted: Sequence[str]) -> Signature:

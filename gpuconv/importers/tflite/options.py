@@ -52,6 +52,11 @@ def vector(table: Any, field: str) -> tuple[Any, ...]:
 
 
 def read_options(node: Any) -> dict[str, Any]:
+    if node.BuiltinOptions2Type() == tflite.BuiltinOptions2.StableHLOCompositeOptions:
+        # Its name and attributes are for runtimes that have a fused kernel.
+        composite, place = tflite.StableHLOCompositeOptions(), node.BuiltinOptions2()
+        composite.Init(place.Bytes, place.Pos)
+        return {"decomposition_subgraph_index": composite.DecompositionSubgraphIndex()}
     place = node.BuiltinOptions()
     if not node.BuiltinOptionsType() or place is None:
         return {}

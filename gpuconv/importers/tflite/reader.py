@@ -131,9 +131,13 @@ def read_model(path: Path) -> Model:
     return Model(subgraphs, signatures)
 
 
+def callees(node: Node) -> list[int]:
+    """The numbers of the subgraphs that a node calls."""
+    return [number for name, number in node.options.items() if name.endswith("subgraph_index")]
+
+
 def _callees(graph: Subgraph, count: int) -> list[int]:
-    options = (item for node in graph.nodes for item in node.options.items())
-    return [number for name, number in options if name.endswith("subgraph_index") and 0 <= number < count]
+    return [number for node in graph.nodes for number in callees(node) if 0 <= number < count]
 
 
 def _require_within(indices: list[int], items: list[Any]) -> None:

@@ -229,8 +229,11 @@ ELSEWHERE |= {"UNIQUE", "WHERE"}
 CUSTOM = {"Convolution2DTransposeBias", "TFLite_Detection_PostProcess"}
 
 
+EXPORTED = {"VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "STABLEHLO_COMPOSITE"}  # test_exported.py
+
+
 def test_every_operator_has_a_case():
-    assert {case[0] for case in CASES} | ELSEWHERE | CUSTOM == set(OPERATORS)
+    assert {case[0] for case in CASES} | ELSEWHERE | CUSTOM | EXPORTED == set(OPERATORS)
 
 
 @pytest.mark.parametrize("engine", ENGINES)

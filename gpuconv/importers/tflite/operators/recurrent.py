@@ -1,10 +1,10 @@
-"""Fused recurrent layers. Their state is zero at the start of each run."""
+"""Fused recurrent layers. Each leaves its last state in the tensors that held its first."""
 
 from collections.abc import Sequence
 from functools import partial
 
 from gpuconv.errors import ModelError, UnsupportedError
-from gpuconv.importers.tflite.operators.table import activate, op
+from gpuconv.importers.tflite.operators.table import Context, activate, op
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
 from gpuconv.nn import recurrent
@@ -20,10 +20,13 @@ def _times(x: Value, weights: Value) -> Value:
     return matmul(x, transpose(weights, [1, 0]))
 
 
-def _over_time(cell: Cell, x: Value, state: Sequence[Value], time_major: bool) -> Value:
+def _over_time(cell: Cell, x: Value, state: Sequence[Value], time_major: bool, node: Context, place: int) -> Value:
+    """The state is the node's inputs from `place` on."""
     time = 0 if time_major else 1
     steps = move_axis(x, time, 0)
-    outputs, _ = recurrent.unroll(cell, steps, [reshape(part, (steps.shape[1], -1)) for part in state])
+    outputs, last = recurrent.unroll(cell, steps, [reshape(part, (steps.shape[1], -1)) for part in state])
+    for number, (old, new) in enumerate(zip(state, last), place):
+        node.keep(number, reshape(new, old.shape))
     return move_axis(outputs, 0, time)
 
 
@@ -35,17 +38,19 @@ def simple(
     bias: Value,
     state: Value,
     *,
+    node: Context,
     time_major: bool,
     fused_activation_function: str,
 ) -> Value:
     cell = recurrent.simple_cell(transpose(again, [1, 0]), partial(activate, name=fused_activation_function))
-    return _over_time(cell, _times(x, weights) + bias, [state], time_major)
+    return _over_time(cell, _times(x, weights) + bias, [state], time_major, node, 4)
 
 
 @op("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def lstm(
     x: Value,
     *inputs: Value | None,
+    node: Context,
     fused_activation_function: str,
     cell_clip: float,
     proj_clip: float,
@@ -56,13 +61,14 @@ def lstm(
         raise ModelError(f"it has {len(inputs) + 1} inputs, not 20 or 24")
     if diagonal_recurrent_tensors:
         raise UnsupportedError("diagonal weights are not supported; export the plain LSTM")
-    return _lstm(x, inputs, fused_activation_function, cell_clip, proj_clip, time_major)
+    return _lstm(x, inputs, fused_activation_function, cell_clip, proj_clip, time_major, node, 18)
 
 
 @op("BIDIRECTIONAL_SEQUENCE_LSTM")
 def both_ways(
     x: Value,
     *inputs: Value | None,
+    node: Context,
     fused_activation_function: str,
     cell_clip: float,
     proj_clip: float,
@@ -79,15 +85,21 @@ def both_ways(
         if second and any(more):
             sequence = concat([x, second], -1)
             own[:4] = [a and b and concat([a, b], 1) for a, b in zip(own, more)]
-        y = _lstm(
-            flip(sequence, time) if way else sequence, own, fused_activation_function, cell_clip, proj_clip, time_major
-        )
+        sequence = flip(sequence, time) if way else sequence
+        y = _lstm(sequence, own, fused_activation_function, cell_clip, proj_clip, time_major, node, 35 + 2 * way)
         results.append(flip(y, time) if way else y)
     return [concat(results, -1)] if merge_outputs else results
 
 
 def _lstm(
-    x: Value, inputs: Sequence[Value | None], activation: str, cell_clip: float, proj_clip: float, time_major: bool
+    x: Value,
+    inputs: Sequence[Value | None],
+    activation: str,
+    cell_clip: float,
+    proj_clip: float,
+    time_major: bool,
+    node: Context,
+    place: int,
 ) -> Value:
     """Weights come in groups by gate: input, forget, candidate, output. With no input gate, that is 1 - forget.
 
@@ -124,7 +136,7 @@ def _lstm(
         return [hidden, memory]
 
     drive = _times(x, weights)
-    return _over_time(step, drive if norms else drive + bias, [inputs[17], inputs[18]], time_major)
+    return _over_time(step, drive if norms else drive + bias, [inputs[17], inputs[18]], time_major, node, place)
 
 
 def _clip(x: Value, limit: float) -> Value:

@@ -7,6 +7,7 @@ from gpuconv.importers.arguments import option
 from gpuconv.importers.tensorflow import TENSORFLOW
 from gpuconv.importers.tensorflow.table import Table
 from gpuconv.importers.tflite.reader import Tensor
+from gpuconv.importers.tflite.variables import Variables
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
 from gpuconv.nn import activation
@@ -17,6 +18,8 @@ class Context:
     outputs: Sequence[Tensor]
     custom: bytes | None  # the options of a custom operator
     call: Callable[[int, Sequence[Value]], list[Value]]  # builds a subgraph
+    variables: Variables
+    keep: Callable[[int, Value], None]  # notes what the node leaves in its input at a position, for the next run
 
 
 # STRIDED_SLICE would be StridedSlice, and so on.
