@@ -65,6 +65,10 @@ class Expr(Arithmetic, Interned):
         return sum(1 for _ in walk(self))
 
     @cached_property
+    def operations(self) -> int:
+        return sum(isinstance(part, Op) for part in walk(self))
+
+    @cached_property
     def has_checks(self) -> bool:
         return any(isinstance(part, Check) for part in walk(self))
 

@@ -5,6 +5,7 @@ and all others stay scalar. The index algebra shows which loads read four neighb
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import DType
@@ -43,9 +44,13 @@ def lane_of(x: Expr, lane: int) -> Expr:
 
 
 def offset_of(load: Load) -> Index:
-    return flatten(load.indices, load.node.shape)
+    return _offset(load.indices, load.node.shape)
 
 
+_offset = lru_cache(maxsize=1 << 14)(flatten)
+
+
+@lru_cache(maxsize=1 << 14)
 def vector_number(offset: Index) -> Index | None:
     """n, where the offset is 4 × n + LANE."""
     start = offset - LANE

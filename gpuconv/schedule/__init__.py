@@ -4,8 +4,10 @@ import dataclasses
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from gpuconv.errors import LimitError
+from gpuconv.ir import index as ix
 from gpuconv.ir.control import Block
 from gpuconv.ir.graph import Graph
 from gpuconv.ir.nodes import Node
@@ -22,6 +24,7 @@ from gpuconv.schedule.kernel import Kernel
 from gpuconv.schedule.sequence import form_kernels, overwrite_dead_inputs
 from gpuconv.schedule.split_k import SplitK
 from gpuconv.schedule.splitting.splitter import Piece, Splitter, Stored
+from gpuconv.schedule.splitting.watchdog import in_short_dispatches, most_flops
 from gpuconv.schedule.tiling.choose import choose_tile, expand_untiled
 from gpuconv.schedule.tiling.signature import is_tuned_as_a_whole
 from gpuconv.schedule.variant import Variant
@@ -55,8 +58,19 @@ class Scheduler:
         largest = self._largest()
         if is_tuned_as_a_whole(self.graph, self.destination):
             return largest
-        quicker = quicker_classes(self.graph, self.destination, largest[0].sizes)
+        quicker = filter(None, map(self._unsplit, quicker_classes(self.graph, self.destination, largest[0].sizes)))
         return [*largest, *(schedule for sizes in quicker for schedule in self.for_class(sizes))]
+
+    def _unsplit(self, sizes: SizeClass) -> SizeClass | None:
+        """The class, or as much of it as has no activation in pieces. The largest class serves the rest."""
+        counts = {(ix.product(node.shape), node.encoding.bits) for node in self.graph.nodes if node.symbols}
+        for each in chain([sizes], smaller_ranges(sizes)[0]):
+            top = {symbol.name: each.maxima.get(symbol, symbol.maximum) for symbol in self.graph.symbols}
+            if all(
+                ix.evaluate(n, top) * bits // 8 <= self.destination.piece_bytes() for n, bits in counts if ix.symbols(n)
+            ):
+                return dataclasses.replace(sizes, maxima=each.maxima)
+        return None
 
     def _largest(self) -> list[Schedule]:
         try:
@@ -91,15 +105,17 @@ class Scheduler:
     def for_class(self, sizes: SizeClass) -> list[Schedule]:
         """One for each GPU and set of features. Those that choose the same algorithms share all but their tiles."""
         graph = self.graph_for(sizes)
+        work = 2 * max((ix.high(Kernel.of(node).flops) for node in graph.nodes if node.operands), default=0)
         arranged: dict[Hashable, Schedule] = {}
         found: list[Schedule] = []
         for variant in self._variants(sizes):
             self._progress(f"scheduling for {variant.target}", 0, None)
             split_k = SplitK(graph, variant)
-            if split_k.key not in arranged:
+            key = split_k.key, min(most_flops(variant.gpu), work)
+            if key not in arranged:
                 fired = Counter(self._fired)
-                arranged[split_k.key] = self._arrange(split_k.apply(fired), variant, sizes, fired)
-            found.append(_tiled(arranged[split_k.key], split_k.variant))
+                arranged[key] = self._arrange(split_k.apply(fired), variant, sizes, fired)
+            found.append(_tiled(arranged[key], split_k.variant))
         return found
 
     def _variants(self, sizes: SizeClass) -> Iterator[Variant]:
@@ -113,7 +129,10 @@ class Scheduler:
         splitter = Splitter(graph, variant, self._pieces)
         graph = splitter.run()
         verify(graph)
-        flow = Flow(graph, form_kernels(graph, variant), variant)
+        kernels = form_kernels(graph, variant)
+        if variant.traits.workgroups:  # a draw can be cut at run time, and a CPU has no watchdog
+            kernels = [part for kernel in kernels for part in in_short_dispatches(kernel, most_flops(variant.gpu))]
+        flow = Flow(graph, kernels, variant)
         splitter.require_room(flow.steps)
         pieces = splitter.inputs, splitter.outputs, splitter.notes, splitter.labels
         return Schedule(variant, sizes, graph, flow.steps, flow.program, flow.loops, *pieces, fired)

@@ -11,9 +11,9 @@ from gpuconv.ir.graph import Graph
 from gpuconv.ir.index import Symbol
 from gpuconv.ir.lanes import offset_of
 from gpuconv.ir.nodes import Map, Node
-from gpuconv.ir.shape import axes, flatten, unflatten
+from gpuconv.ir.shape import flatten, unflatten
 from gpuconv.options import Destination
-from gpuconv.schedule.kernel import Kernel, bindings_needed, result_of
+from gpuconv.schedule.kernel import Kernel, bindings_needed
 
 
 @dataclass(frozen=True)
@@ -141,10 +141,7 @@ class Flow:
                 writes.append(_into_variable(makers[0], store))
             elif 0 not in value.shape:
                 first.append(value)
-                copy = Map.of(value.read())
-                offset = flatten(axes(value.shape), value.shape)
-                kernel = Kernel(copy, result_of(value.dtype), offset, copy, value.sources[-1:])
-                writes.append(_into_variable(kernel, store))
+                writes.append(_into_variable(Kernel.of(Map.of(value.read()), value.sources[-1:]), store))
         return (
             self._compute(first, ready)
             + self._run(writes)

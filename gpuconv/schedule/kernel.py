@@ -6,9 +6,10 @@ from functools import cached_property
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import DType, Encoding
-from gpuconv.ir.expr import Expr, Op, Param, walk
+from gpuconv.ir.expr import Expr, Param
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Attention, Map, MatMul, Node, Reduce
+from gpuconv.ir.shape import axes, flatten
 from gpuconv.schedule.tiling.tiles import ElementTile, Tile
 
 
@@ -34,6 +35,11 @@ class Kernel:
     overwrites: Node | None = None  # an input whose memory the output takes over
     partial: bool = False  # other kernels write the rest of the output
 
+    @staticmethod
+    def of(node: Node, sources: tuple[str, ...] = ()) -> "Kernel":
+        """That stores the node as it is."""
+        return Kernel(node, result_of(node.dtype), flatten(axes(node.shape), node.shape), node, sources)
+
     @cached_property
     def inputs(self) -> tuple[Node, ...]:
         return tuple(dict.fromkeys([*self.anchor.inputs, *(load.node for load in self.epilogue.loads)]))
@@ -55,14 +61,14 @@ class Kernel:
     @cached_property
     def flops(self) -> Index:
         anchor = self.anchor
-        total = ix.product(anchor.shape) * _operations(self.epilogue)
+        total = ix.product(anchor.shape) * self.epilogue.operations
         if isinstance(anchor, MatMul):
             return total + 2 * ix.product(anchor.shape) * anchor.depth
         if isinstance(anchor, Attention):
             q, _, score, v = anchor.operands
             return total + ix.product(score.shape) * (2 * (q.shape[-1] + v.shape[-1]) + 4)
         combine = 0 if isinstance(anchor, Map) else 1
-        return sum((ix.product(o.shape) * (_operations(o.body) + combine) for o in anchor.operands), total)
+        return sum((ix.product(o.shape) * (o.body.operations + combine) for o in anchor.operands), total)
 
     @property
     def traffic(self) -> Index:
@@ -74,10 +80,6 @@ class Kernel:
         moved = [(self.output, ix.product(self.anchor.shape))]
         moved += [(node, min(ix.product(node.shape), count, key=ix.high)) for node, count in reach.items()]
         return sum(count * (node.encoding.bits // 8) for node, count in moved)
-
-
-def _operations(x: Expr) -> int:
-    return sum(isinstance(part, Op) for part in walk(x))
 
 
 def bindings_needed(*bodies: Expr, output: Node | None = None) -> int:

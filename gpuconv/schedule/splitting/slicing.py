@@ -1,7 +1,7 @@
 """Restricts a node to a range of one axis, and joins such parts again."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from weakref import WeakKeyDictionary
@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.expr import Choose, Expr, Load, Negative, choose, less, replace, walk
-from gpuconv.ir.index import Index
+from gpuconv.ir.index import Call, Index, Poly, Var
 from gpuconv.ir.nodes import Attention, Deferred, Input, Map, MatMul, Node, Operand, Reduce, Rows, Weights
 from gpuconv.ir.shape import Shape, axes, axis_vars
 from gpuconv.schedule.kernel import bindings_needed, result_of
@@ -53,9 +53,10 @@ class Unit:
         body = replace(self.epilogue.body, {result_of(result.body.dtype): result.body})
         return Map(operands=(Operand(self.epilogue.shape, body),), sources=self.sources, encoding=self.node.encoding)
 
-    def part(self, axis: int, start: int, stop: int) -> "Unit":
+    def part(self, axis: int, start: int, stop: int, stride: Index = 1) -> "Unit":
+        """The range is counted in strides, of which the axis has a whole number."""
         node = self.node
-        length = ix.maximum(ix.minimum(self.extents[axis], stop) - start, 0)
+        length = ix.maximum(ix.minimum(self.extents[axis] // stride, stop) - start, 0) * stride
         if isinstance(node, Weights):
             where, dims = (slice(None),) * axis + (slice(start, stop),), [*map(ix.high, node.shape)]
             dims[axis] = ix.high(length)
@@ -65,8 +66,8 @@ class Unit:
             return Unit(piece)
         if isinstance(node, Input):
             return Unit(dataclasses.replace(node, dims=(*node.shape[:axis], length, *node.shape[axis + 1 :])))
-        operands = tuple(_part(o, a, start, length) for o, a in zip(node.operands, operand_axes(node, axis)))
-        epilogue = self.epilogue and _part(self.epilogue, axis, start, length)
+        operands = tuple(_part(o, a, start * stride, length) for o, a in zip(node.operands, operand_axes(node, axis)))
+        epilogue = self.epilogue and _part(self.epilogue, axis, start * stride, length)
         return Unit(dataclasses.replace(node, operands=operands), epilogue, self.sources)
 
 
@@ -91,24 +92,46 @@ def operand_axes(node: Node, axis: int) -> list[int | None]:
     return [axis] * len(node.operands)
 
 
-def _part(operand: Operand, axis: int | None, start: int, length: Index) -> Operand:
+def _part(operand: Operand, axis: int | None, start: Index, length: Index) -> Operand:
     if axis is None:
         return operand
     shape = (*operand.shape[:axis], length, *operand.shape[axis + 1 :])
     return Operand.trace(shape, lambda *i: operand.at([*i[:axis], i[axis] + start, *i[axis + 1 :]]))
 
 
-def joined(parts: Sequence[Operand], axis: int, starts: Sequence[int], shape: Shape) -> Operand:
+def joined(parts: Sequence[Operand], axis: int, starts: Sequence[int], shape: Shape, stride: Index = 1) -> Operand:
     """The whole, as a balanced choice among its parts. A reader's own bounds then prune it."""
     i = axes(shape)
 
     def pick(first: int, stop: int) -> Expr:
         middle = (first + stop) // 2
         if middle == first:
-            return parts[first].at([*i[:axis], i[axis] - starts[first], *i[axis + 1 :]])
-        return choose(less(i[axis], starts[middle]), pick(first, middle), pick(middle, stop))
+            return parts[first].at([*i[:axis], i[axis] - starts[first] * stride, *i[axis + 1 :]])
+        return choose(less(i[axis] // stride, starts[middle]), pick(first, middle), pick(middle, stop))
 
     return Operand(shape, pick(0, len(parts)))
+
+
+def find_strides(nodes: Iterable[Node]) -> dict[Index, list[Index]]:
+    """For each extent that joins free axes, as height × width does, the strides of the outer ones, longest first.
+
+    Nothing can be proved of a piece that ends at a fixed row of such an axis. One of whole strides is as plain to its
+    readers as a piece of a fixed axis.
+    """
+    found: dict[Index, dict[Index, None]] = {}
+
+    def note(extent: Index, stride: Index) -> None:
+        if ix.symbols(stride) and ix.low(stride) > 0 and stride != extent and extent % stride == 0:
+            found.setdefault(extent, {})[stride] = None
+
+    for part in (part for node in nodes for operand in node.operands for part in walk(operand.body)):
+        for index, extent in zip(part.indices, part.node.shape) if isinstance(part, Load) else ():
+            for moving, stride in ix.coefficients(index).items() if ix.symbols(index) else ():
+                note(extent, stride)
+                atom = moving.atom if isinstance(moving, Poly) else None
+                if isinstance(atom, Call) and isinstance(atom.a, Poly) and isinstance(atom.a.atom, Var):
+                    note(atom.a.atom.extent, atom.b)
+    return {extent: sorted(strides, key=ix.high, reverse=True) for extent, strides in found.items()}
 
 
 def seams(unit: Unit) -> tuple[int, list[int]] | None:

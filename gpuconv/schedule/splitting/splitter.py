@@ -8,7 +8,7 @@ many becomes passes: partial sums for a reduction, selections for anything else.
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import count, pairwise
 
 from gpuconv.errors import LimitError
@@ -26,12 +26,12 @@ from gpuconv.schedule.fuse import epilogue_of, find_anchor
 from gpuconv.schedule.kernel import Kernel
 from gpuconv.schedule.sequence import peak_bytes
 from gpuconv.schedule.splitting.cut import cut_part
-from gpuconv.schedule.splitting.slicing import Unit, concatenated, joined, reading_cost, seams
+from gpuconv.schedule.splitting.slicing import Unit, concatenated, find_strides, joined, reading_cost, seams
 from gpuconv.target import format_size
 
 MAX_PIECES = 1024
 MIN_BINDINGS = 5  # two tensors to choose between, the one that chooses, the result and the status word
-_SYMBOLIC_COST = 1.75  # pieces of a symbolic axis have sizes that the index algebra can prove little about
+_COST_OF_A_PIECE_IN_REACH = 0.4  # of what a piece itself reads, against what its readers pay
 _SLACK = 1.1  # of an allocation, over the bytes that live at once
 
 Costs = list[tuple[float, str]]
@@ -58,6 +58,7 @@ class Splitter:
         self.outputs: list[list[Piece]] = []
         self.notes: list[str] = []
         self.labels: dict[Node, str] = {}
+        self._is_the_hosts = False  # the tensor that is being split
         self._stored: dict[Node, Stored] = {}
         self._readers: dict[Node, list[tuple[Node, int, Load]]] = {}
         for node in graph.nodes:
@@ -65,12 +66,18 @@ class Splitter:
                 for load in operand.body.loads:
                     self._readers.setdefault(load.node, []).append((node, number, load))
 
+    @cached_property
+    def _strides(self) -> dict[Index, list[Index]]:
+        return find_strides(self.graph.nodes)
+
     def run(self) -> Graph:
         graph = self.graph
         anchors = {node: found for node in graph.nodes if (found := find_anchor(node, graph.uses, self.destination))}
+        hosts = {*graph.inputs, *graph.roots}
         claimed = {load.node for load, _ in anchors.values()}
         self._require_possible(max([*graph.inputs, *graph.nodes], key=lambda node: node.max_bytes))
         for node in dict.fromkeys([*graph.inputs, *graph.nodes]):
+            self._is_the_hosts = node in hosts and node not in anchors
             if node in anchors:
                 self._stored[node] = self._place_fused(node, *anchors[node])
             elif node in self._weights:
@@ -162,6 +169,7 @@ class Splitter:
         view = Operand(node.shape, load)
         whole = Operand(node.shape, self._fit(unit, self._costs(node, view)).whole.at(load.indices))
         if node in self.graph.roots:  # the host expects the model's own axes
+            self._is_the_hosts = True
             return self._fit(Unit(Map.of(whole, node.sources)), [])
         return Stored(whole, [])
 
@@ -229,29 +237,41 @@ class Splitter:
         size = unit.node.max_bytes
         options = []
         for axis in unit.free_axes:
-            extent = ix.high(shape[axis])
+            # The host's pieces begin at fixed places.
+            strides = () if self._is_the_hosts else self._strides.get(shape[axis], ())
+            stride = next((each for each in strides if ix.high(shape[axis] // each) > 1), 1)
+            extent = ix.high(shape[axis] // stride)
             fitting = self.capacity // -(-size // extent)
             grain = 4 if axis == len(shape) - 1 and (extent > 4 or fitting >= 4) else 1  # keeps vectors whole
             if extent > grain:
                 cost, reason = costs[axis] if costs else (0, "is outermost")
-                cost += _SYMBOLIC_COST * bool(ix.symbols(shape[axis])) + 2 * (fitting < grain)
+                cost += 2 * (fitting < grain and stride == 1)
                 parts = -(-extent // max(fitting // grain * grain, grain))
-                options.append((cost, axis, -(-extent // (parts * grain)) * grain, reason))
+                span = -(-extent // (parts * grain)) * grain
+                middle = (extent - 1) // span // 2 * span
+                if unit.node.operands:
+                    cost += _COST_OF_A_PIECE_IN_REACH * unit.part(axis, middle, middle + span, stride).bindings
+                options.append((cost, axis, span, reason, stride))
         if not options:
             return self._expand(unit, costs)
-        _, axis, span, reason = min(options)
-        starts = list(range(0, ix.high(shape[axis]), span))
+        _, axis, span, reason, stride = min(options)
+        starts = list(range(0, ix.high(shape[axis] // stride), span))
         self.notes.append(
             f"{_name(unit.node)} {describe(shape)}: {len(starts)} pieces along axis {axis}, which {reason}"
         )
-        parts_stored = [self._fit(unit.part(axis, start, start + span), costs) for start in starts]
+        parts_stored = []
+        for start in starts:
+            part = unit.part(axis, start, start + span, stride)
+            if stride != 1:  # its strides are the whole's
+                self._strides[part.node.shape[axis]] = self._strides[shape[axis]]
+            parts_stored.append(self._fit(part, costs))
         pieces = [
             Piece(piece.node, tuple(at + start * (n == axis) for n, at in enumerate(piece.start)))
             for start, stored in zip(starts, parts_stored)
             for piece in stored.pieces
         ]
         self.labels.update({piece.node: f"{number + 1} of {len(pieces)}" for number, piece in enumerate(pieces)})
-        return Stored(joined([stored.whole for stored in parts_stored], axis, starts, shape), pieces)
+        return Stored(joined([stored.whole for stored in parts_stored], axis, starts, shape, stride), pieces)
 
     def _halves(self, unit: Unit) -> tuple[int, list[int]] | None:
         """A cut that lowers the number of pieces in reach, or else brings the operands near enough to be stored."""
