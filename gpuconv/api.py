@@ -51,7 +51,8 @@ def convert(
     `bounds` caps sizes that the data decides; without `sizes_from_inputs`, a size that a small input's values
     decide is refused instead. `state` maps inputs to the outputs that feed them in the next run.
     `keep_variables` does that for the state of TFLite's recurrent layers.
-    `image_inputs` maps inputs that should take a picture to their {"mean": ..., "scale": ...}.
+    `image_inputs` maps inputs that should take a picture to their settings, all optional: mean, scale, fit, crop, pad,
+    filter and antialias.
     `limits` is a profile's name, a YAML file, or a mapping laid over "web". Only `limits="adapter"` needs a GPU: it
     takes the limits of `adapter`. `gpu` lists the classes of GPU, or the YAML files of GPUs, that get plans.
     `entries` names more models, which share the bundle's weights and state.

@@ -168,6 +168,8 @@ def _describe(
     for node in graph.inputs:
         room = rooms.get(node.name)
         inputs.append(_tensor(node.name, own.get(node.name) or types[node.name], node.name in images))
+        if placement := original.placements.get(node.name):
+            inputs[-1] = dataclasses.replace(inputs[-1], placement=list(map(encode_size, placement)))
         if room and node.name not in own:
             inputs[-1] = dataclasses.replace(inputs[-1], shape=list(room.shape))
         if room:
@@ -176,8 +178,10 @@ def _describe(
             shape = list(map(encode_size, left.shape))
             state.append(manifest.State(node.name, source, shape, list(room.shape), room.grows, node.name not in own))
     outputs = [_tensor(key, node, False) for key, node in original.outputs.items() if key in graph.outputs]
-    inner = set(changes(graph.control))
-    symbols = [manifest.Symbol(s.name, s.minimum, s.maximum, s.step, s in inner) for s in graph.symbols]
+    inner, values = set(changes(graph.control)), {key: encode_size(size) for key, size in original.derived.items()}
+    symbols = [
+        manifest.Symbol(s.name, s.minimum, s.maximum, s.step, s in inner, values.get(s.name)) for s in graph.symbols
+    ]
     return manifest.Entry(name, symbols, inputs, outputs, state)
 
 

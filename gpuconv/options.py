@@ -1,16 +1,19 @@
 """What the user asks of a conversion, and the ways in which people write it."""
 
+import math
 import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from fractions import Fraction
 from typing import Any
 
-from gpuconv.errors import UsageError
+from gpuconv.errors import UsageError, choices
 from gpuconv.gpus import GPUS, Gpu
 from gpuconv.target import TRAITS, Limits, Traits, parse_size
 
 ShapeSpec = tuple[int | str, ...]
+FITS, FILTERS = ("stretch", "crop", "letterbox"), ("bilinear", "bicubic")
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,16 @@ class Range:
 
 
 @dataclass(frozen=True)
-class Normalization:
-    """A pixel in 0..255 becomes (pixel − mean) × scale. Each is one number, or one for each channel."""
+class Preprocessing:
+    """How a picture becomes an input. Once it is resized, a pixel in 0..255 becomes (pixel − mean) × scale."""
 
-    mean: tuple[float, ...] = (0.0,)
+    mean: tuple[float, ...] = (0.0,)  # each of these three is one number, or one for each channel
     scale: tuple[float, ...] = (1 / 255,)
+    pad: tuple[float, ...] = (0.0,)  # the pixels of a letterbox's bars
+    fit: str = "stretch"
+    crop: Fraction = Fraction(1)  # the share of each side that is kept, about the centre
+    filter: str = "bilinear"
+    antialias: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Interface:
     dims: Mapping[str, Range] = field(default_factory=dict)
     outputs: Sequence[str] = ()
     fix: Mapping[str, Any] = field(default_factory=dict)
-    images: Mapping[str, Normalization] = field(default_factory=dict)
+    images: Mapping[str, Preprocessing] = field(default_factory=dict)
     bounds: Mapping[str, int] = field(default_factory=dict)  # on sizes that the data decides
     state: Mapping[str, str] = field(default_factory=dict)  # inputs, and the outputs that feed them in the next run
     keep_variables: bool = False  # whether TFLite's recurrent layers go on from the last run
@@ -73,26 +81,52 @@ class Interface:
             dims={name: parse_range(name, sizes) for name, sizes in (dims or {}).items()},
             outputs=(outputs,) if isinstance(outputs, str) else tuple(outputs or ()),
             fix=dict(fix or {}),
-            images={name: parse_normalization(name, given) for name, given in (images or {}).items()},
+            images={name: parse_preprocessing(name, given) for name, given in (images or {}).items()},
             bounds={name: parse_size(most, f"the bound on {name!r}") for name, most in (bounds or {}).items()},
             state={str(name): str(source) for name, source in (state or {}).items()},
             entries={str(name): model for name, model in (entries or {}).items()},
         )
 
 
-def parse_normalization(name: str, given: Mapping[str, Any]) -> Normalization:
-    """Numbers, lists of them, or text such as `127.5`, `1/255` or `123.7,116.3,103.5`."""
+def parse_preprocessing(name: str, given: Mapping[str, Any]) -> Preprocessing:
+    """Numbers may be lists, or text such as `127.5`, `1/255` or `123.7,116.3,103.5`. A crop implies that fit."""
+    if not isinstance(given, Mapping):
+        raise UsageError(f"the picture {name!r} needs a mapping, such as {{'mean': 127.5}}, not {given!r}")
+    found = {key: _picture_setting(name, key, value) for key, value in given.items() if value is not None}
+    how = Preprocessing(**{"fit": "crop", **found} if "crop" in found else found)
+    if how.fit == "letterbox" and how.crop < 1:
+        raise UsageError(f"a letterbox keeps the whole of the picture {name!r}; drop its crop, or make its fit crop")
+    if how.fit != "letterbox" and "pad" in found:
+        raise UsageError(f"only a letterbox has bars to fill; drop the pad of {name!r}, or make its fit letterbox")
+    return how
 
-    def numbers(value: Any) -> tuple[float, ...]:
-        parts = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
-        return tuple(float(a) / float(b or 1) for a, _, b in (str(part).partition("/") for part in parts))
 
+def _picture_setting(name: str, key: str, value: Any) -> Any:
+    def refusal(advice: str) -> UsageError:
+        return UsageError(f"the {key} of the picture {name!r} cannot be {value!r}; {advice}")
+
+    if key not in (keys := [each.name for each in fields(Preprocessing)]):
+        raise UsageError(f"the picture {name!r} has no setting called {key!r}; {choices(str(key), keys)}")
+    if words := {"fit": FITS, "filter": FILTERS}.get(key):
+        if (word := str(value).strip().lower()) not in words:
+            raise refusal(choices(word, words))
+        return word
+    if key == "antialias":
+        if value not in (True, False):
+            raise refusal("give True or False")
+        return bool(value)
+    parts = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
     try:
-        return Normalization(**{key: numbers(value) for key, value in given.items() if value is not None})
-    except (ValueError, TypeError, AttributeError, ZeroDivisionError):
-        raise UsageError(
-            f"the picture {name!r} needs a mean and a scale such as 127.5 and 1/127.5, not {given}"
-        ) from None
+        numbers = tuple(float(a) / float(b or 1) for a, _, b in (str(part).partition("/") for part in parts))
+    except (ValueError, TypeError, ZeroDivisionError):
+        numbers = ()
+    if key == "crop":
+        if len(numbers) != 1 or not 0.1 <= numbers[0] <= 1:
+            raise refusal("give the share that is kept, from 0.1 to 1, such as 0.875 or 224/256")
+        return Fraction(numbers[0]).limit_denominator(2048)  # so that 224 over 224/232 is 232, and no less
+    if not numbers or not all(map(math.isfinite, numbers)):
+        raise refusal("write it like 127.5, 1/127.5 or 123.7,116.3,103.5")
+    return numbers
 
 
 def parse_shape(name: str, shape: Any) -> ShapeSpec:

@@ -2,7 +2,7 @@
 import type { Model, Target } from "./gpuconv.js";
 
 export type Size = number | string | [string, ...Size[]];
-export interface TensorInfo { name: string; dtype: string; storage: string; shape: Size[]; image: boolean }
+export interface TensorInfo { name: string; dtype: string; storage: string; shape: Size[]; image: boolean; placement?: Size[] }
 export interface Pool { role: string; bytes: number; blob: number | null; widen: boolean; channels: number; address: number | null; name?: string; half?: boolean }
 export interface View { pool: number; offset: number; bytes: number; used?: Size }
 export interface Piece { view: number; start: number[]; shape: Size[] }
@@ -34,7 +34,7 @@ export interface Plan extends Scope {
 
 export interface Entry {
   name: string;
-  symbols: { name: string; min: number; max: number; step: number; inner: boolean }[];
+  symbols: { name: string; min: number; max: number; step: number; inner: boolean; value?: Size }[];
   inputs: TensorInfo[];
   outputs: TensorInfo[];
   state: State[];

@@ -71,6 +71,10 @@ export function planRun(entry, inputs, into, spares, pictures) {
     return isBuffer(input.data) ? { shape, buffer: deviceBuffer(info, input.data, length, "COPY_SRC") } : { shape, words: stored(info, input.data, length, borrow) };
   });
   const size = (/** @type {Size} */ x) => evaluate(x, sizes);
+  for (const { name, value } of entry.symbols) {
+    if (value && size(value) !== (sizes.get(name) ?? size(value))) throw refuse(`the picture makes ${name} ${size(value)}, not ${size(name)}`);
+    if (value) sizes.set(name, size(value));
+  }
 
   /** @param {Plan} plan */
   const prepare = (plan, withInputs = true) => {

@@ -55,9 +55,14 @@ class Symbol:
     max: int
     step: int
     inner: bool = False  # set by the plan's statements, not by an input's shape
+    value: Size = optional(None)  # of the other symbols, where it follows from a picture's size
 
     def __str__(self) -> str:
         return f"{self.min}..{self.max}" + (f":{self.step}" if self.step > 1 else "")
+
+
+def derived_sizes(symbols: Sequence[Symbol], sizes: Mapping[str, int]) -> dict[str, int]:
+    return {symbol.name: evaluate(symbol.value, sizes) for symbol in symbols if symbol.value is not None}
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,8 @@ class Tensor:
     storage: str
     shape: list[Size]
     image: bool = False  # the elements are RGBA pixels
+    # The left, top, width and height of the resized picture in the model's own input, then that one's width and height.
+    placement: list[Size] = optional([])
 
 
 @dataclass(frozen=True)

@@ -146,7 +146,12 @@ def _check_interface(manifest: Manifest, sizes: _Sizes) -> None:
             _require(len(tensor.shape) <= MAX_RANK and max(counts) <= MAX_ELEMENTS, f"the shape of {tensor.name!r}")
     dims = [dim for tensor in manifest.inputs for dim in tensor.shape if not isinstance(dim, int)]
     outer = {symbol.name for symbol in manifest.symbols if not symbol.inner}
-    _require(all(isinstance(dim, str) for dim in dims) and set(dims) == outer, "the shape of an input")
+    derived = {symbol.name: symbol.value for symbol in manifest.symbols if symbol.value is not None}
+    _require(all(isinstance(dim, str) for dim in dims) and {*dims, *derived} == outer, "the shape of an input")
+    sizes.check(derived.values())
+    for tensor in manifest.inputs:
+        _require(len(tensor.placement) in (0, 6), "the placement of a picture")
+        sizes.check(tensor.placement)
     inputs = {tensor.name: tensor for tensor in manifest.inputs}
     for state in manifest.state:
         _require(state.input in inputs, "a state's input")

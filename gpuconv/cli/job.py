@@ -14,7 +14,7 @@ import click
 from gpuconv.cli.output import progress_bar
 from gpuconv.errors import UsageError
 from gpuconv.footprint import Footprint
-from gpuconv.options import Interface
+from gpuconv.options import Interface, Preprocessing
 from gpuconv.text import decode
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gpuconv.compiler import Model, Scheduled
     from gpuconv.options import Destination
 
+_PICTURE_KEYS = [each.name for each in dataclasses.fields(Preprocessing)]
 _MODEL_KEYS = (
     "shapes",
     "dims",
@@ -35,8 +36,7 @@ _MODEL_KEYS = (
     "keep_variables",
     "plugins",
     "image_inputs",
-    "image_mean",
-    "image_scale",
+    *(f"image_{key}" for key in _PICTURE_KEYS),
     "dump",
 )
 _FLAGS = {
@@ -122,10 +122,10 @@ class Job:
         for path in options.get("plugins") or ():
             plugins.load(path)
         fix = {name: constant(name, text) for name, text in options["fix"].items()}
-        pixels = {"mean": options.get("image_mean"), "scale": options.get("image_scale")}
+        pixels = {key: options.get(f"image_{key}") for key in _PICTURE_KEYS}
         images = dict.fromkeys(options.get("image_inputs", ()), pixels)
-        if any(pixels.values()) and not images:
-            raise UsageError("--image-mean and --image-scale need an --image-input NAME to apply to")
+        if not images:
+            refuse({f"image_{key}": value for key, value in pixels.items()}, "needs an --image-input NAME to apply to")
         self.interface = Interface.parse(
             options["shapes"],
             options["dims"],

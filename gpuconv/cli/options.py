@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from gpuconv.options import FILTERS, FITS
 from gpuconv.target import TARGETS
 
 PATH = click.Path(path_type=Path)
@@ -63,6 +64,11 @@ model_options = _together(
     ),
     click.option("--image-mean", metavar="R,G,B", help="Subtracted from its pixels, which are 0..255.  [default: 0]"),
     click.option("--image-scale", metavar="R,G,B", help="What they are then multiplied by.  [default: 1/255]"),
+    click.option("--image-fit", metavar="|".join(FITS), help="How it gets the input's shape.  [default: stretch]"),
+    click.option("--image-crop", metavar="FRACTION", help="The centre share that is kept, as in 224/256."),
+    click.option("--image-pad", metavar="R,G,B", help="The pixels of a letterbox's bars.  [default: 0]"),
+    click.option("--image-filter", metavar="|".join(FILTERS), help="How it is resized.  [default: bilinear]"),
+    click.option("--image-antialias", is_flag=True, default=None, help="Smooth it as it shrinks, as Pillow does."),
     click.option("--plugin", "plugins", multiple=True, type=PATH, metavar="FILE.py", help="Load custom operators."),
     click.option("--dump", type=PATH, metavar="DIR", help="Write the graph as text after each stage."),
 )

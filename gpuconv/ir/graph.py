@@ -31,6 +31,8 @@ class Graph:
     state: Mapping[str, str] = dataclasses.field(default_factory=dict)  # the model's own: inputs, with their outputs
     notices: tuple[str, ...] = ()  # what the user should know about the conversion
     filled: Mapping[str, Index] = field(default_factory=dict)  # of each state that grows: the rows that a run needs
+    derived: Mapping[str, Index] = field(default_factory=dict)  # the sizes of symbols that follow from a picture's
+    placements: Mapping[str, tuple[Index, ...]] = field(default_factory=dict)  # of pictures, as the manifest has them
 
     @property
     def program(self) -> Block:

@@ -23,6 +23,7 @@ def run(graph: Graph, inputs: Mapping[str, np.ndarray], *, wide: bool = False) -
     for node in graph.inputs:
         for dim, size in zip(node.shape, np.shape(inputs[node.name]), strict=True):
             sizes.update({symbol.name: size for symbol in ix.symbols(dim)})
+    sizes |= {name: ix.evaluate(size, sizes) for name, size in graph.derived.items()}
     interpreter = Interpreter(sizes, wide)
     for node in graph.inputs:
         interpreter.values[node] = np.asarray(inputs[node.name], interpreter.type_for(node.dtype))

@@ -10,13 +10,14 @@ from tokenize import TokenError
 
 import numpy as np
 
-from gpuconv.bundle.manifest import Manifest, evaluate, largest_sizes
+from gpuconv.bundle.manifest import Manifest, derived_sizes, evaluate, largest_sizes
 from gpuconv.errors import InputError, choices
 from gpuconv.ir.dtypes import is_float
 from gpuconv.options import Interface
 from gpuconv.profile.pictures import SUFFIXES, read_picture
 from gpuconv.profile.sizes import agreeing_sizes
 from gpuconv.runtime.feed import describe
+from gpuconv.runtime.pictures import picture_sizes
 from gpuconv.runtime.session import Session
 
 Arrays = dict[str, np.ndarray]
@@ -82,6 +83,15 @@ def chosen_sizes(manifest: Manifest, interface: Interface, given: Mapping[str, n
         dims = tensors[name].shape if name in tensors else []
         pinned |= {dim: size for dim, size in zip(dims, shape) if isinstance(dim, str) and isinstance(size, int)}
     sizes |= pinned
+    for name, array in given.items():
+        if name in tensors and tensors[name].image:
+            found = picture_sizes(manifest, tensors[name], array.shape)
+            sizes |= {dim: found[dim] for dim in tensors[name].shape}
+    derived = derived_sizes(manifest.symbols, sizes)
+    for name in derived.keys() & interface.dims:
+        picture = next(tensor.name for tensor in manifest.inputs if tensor.image)
+        raise InputError(f"{name} follows from the picture's size; give that, as in --shape {picture}=720x1280")
+    sizes, pinned = sizes | derived, pinned | derived
     for symbol in manifest.symbols:
         if sizes[symbol.name] > symbol.max and not given:
             raise InputError(

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuconv.bundle.manifest import Entry, Manifest, Tensor, spell
-from gpuconv.errors import InputError, choices
+from gpuconv.bundle.manifest import Entry, Manifest, Tensor, evaluate, spell
+from gpuconv.errors import BundleError, InputError, choices
 from gpuconv.runtime.device import Tensor as DeviceTensor
+from gpuconv.runtime.pictures import packed
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,9 @@ def check_inputs(manifest: Manifest | Entry, inputs: Mapping[str, Any]) -> tuple
     for tensor in manifest.inputs:
         if tensor.name not in inputs:
             raise InputError(f"input {tensor.name!r} is missing; give it as {tensor.dtype} {describe(tensor)}")
-        arrays.append(_as_array(tensor, inputs[tensor.name]))
+        arrays.append(_as_array(manifest, tensor, inputs[tensor.name]))
         _match_shape(manifest, tensor, arrays[-1].shape, sizes)
+    _derive_sizes(manifest, sizes)
     return arrays, sizes
 
 
@@ -44,7 +46,7 @@ def describe(tensor: Tensor) -> str:
     return f"[{', '.join(map(spell, tensor.shape))}]"
 
 
-def _as_array(tensor: Tensor, value: Any) -> Any:
+def _as_array(manifest: Manifest | Entry, tensor: Tensor, value: Any) -> Any:
     """Any width of the right kind will do, such as float64 for float32, if the values fit."""
     if isinstance(value, Held):
         return value
@@ -59,7 +61,7 @@ def _as_array(tensor: Tensor, value: Any) -> Any:
     if tensor.dtype == tensor.storage and array.dtype == tensor.dtype:
         return array
     if tensor.image and array.dtype != np.uint32:
-        return _packed(tensor, array)
+        return packed(manifest, tensor, array)
     if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # numpy builds the name anew each time
         array = array.astype(np.float32)
     dtype, storage = np.dtype(tensor.dtype.replace("bfloat16", "float32")), np.dtype(tensor.storage)
@@ -97,15 +99,16 @@ def _all_fit(given: np.dtype, dtype: str, storage: str) -> bool:
     return given.name.replace("64", "32") == dtype.replace("64", "32")
 
 
-def _packed(tensor: Tensor, picture: np.ndarray) -> np.ndarray:
-    if picture.dtype != np.uint8 or picture.shape[2:] not in ((), (1,), (3,), (4,)) or picture.ndim < 2:
-        raise InputError(
-            f"input {tensor.name!r} takes a picture, as uint8 [height, width, 3 or 4], "
-            f"not {picture.dtype} {list(picture.shape)}"
-        )
-    pixels = np.zeros((*picture.shape[:2], 4), np.uint8)
-    pixels[..., :3] = np.atleast_3d(picture)[..., :3]
-    return pixels.view("<u4")[..., 0]
+def _derive_sizes(manifest: Manifest | Entry, sizes: dict[str, int]) -> None:
+    for symbol in manifest.symbols:
+        if symbol.value is not None:
+            size = evaluate(symbol.value, {each.name: each.min for each in manifest.symbols} | sizes)
+            if size not in range(symbol.min, symbol.max + 1, symbol.step):
+                raise BundleError(f"the size of {symbol.name} is damaged in the bundle; convert the model again")
+            if sizes.setdefault(symbol.name, size) != size:
+                raise InputError(
+                    f"the picture makes {symbol.name} {size}, and it is {sizes[symbol.name]} elsewhere; make them agree"
+                )
 
 
 def _match_shape(manifest: Manifest | Entry, tensor: Tensor, shape: tuple[int, ...], sizes: dict[str, int]) -> None:

@@ -18,6 +18,7 @@ from gpuconv.runtime.adapters import Adapter, choose_adapter
 from gpuconv.runtime.device import Device, Future, Tensor
 from gpuconv.runtime.device.futures import Stream, in_order
 from gpuconv.runtime.device.tensor import Faults, raise_faults
+from gpuconv.runtime.pictures import Region, find_region
 from gpuconv.runtime.process import require_driver
 from gpuconv.runtime.program import Program, check_guards
 from gpuconv.runtime.state import State
@@ -140,6 +141,10 @@ class Session:
     @property
     def outputs(self) -> list[Description]:
         return list(self._entry(None).outputs)
+
+    def region(self, picture: Any, name: str | None = None, *, entry: str | None = None) -> Region:
+        """What the input called `name`, or the first that takes pictures, sees of this one."""
+        return find_region(self._entry(entry), picture, name)
 
     @property
     def program(self) -> Program:

@@ -9,6 +9,7 @@ import numpy as np
 from gpuconv.bundle.manifest import Entry
 from gpuconv.errors import InputError
 from gpuconv.runtime.feed import Held, check_inputs, describe
+from gpuconv.runtime.pictures import picture_sizes
 from gpuconv.runtime.program import Program
 
 
@@ -36,6 +37,10 @@ class State:
         for tensor in entry.inputs if not names.issubset(self.shapes) else ():
             sizes.update(zip(tensor.shape, self.shapes.get(tensor.name, ())))
             sizes.update(zip(tensor.shape, getattr(inputs.get(tensor.name), "shape", ())))
+        for tensor in entry.inputs:
+            if tensor.placement:
+                found = picture_sizes(entry, tensor, getattr(inputs.get(tensor.name), "shape", ()))
+                sizes |= {name: found[name] for name, symbol in symbols.items() if symbol.value is not None}
         zeros = {}
         for name, tensor in missing.items():
             held = None if name in unread else self.shapes.get(name)

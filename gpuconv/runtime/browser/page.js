@@ -32,6 +32,7 @@ for (const { name, min, max, step } of manifest.symbols.filter(({ name }) => !gi
     left = now;
   }
 }
+for (const { name, value } of manifest.symbols) if (value) sizes.set(name, evaluate(value, sizes));
 
 const inputs = Object.fromEntries(
   manifest.inputs.map(({ name, dtype, storage, shape: dims }) => {
