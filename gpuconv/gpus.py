@@ -22,8 +22,13 @@ class Gpu:
     tflops: float  # in float32
     dispatch_us: float  # of the GPU's time, for one that waits for the last
     registers: int  # of 32 bits, that a thread may use before too few threads run side by side
+    shared_bytes: int  # of workgroup memory for each thread, likewise
     features: tuple[str, ...] = ()  # the optional ones that are worth a variant
     fitted: bool = False  # products are timed by the model that was fitted to an H100
+
+    @property
+    def has_few_registers(self) -> bool:
+        return self.registers <= 64
 
     @property
     def busy_threads(self) -> int:
@@ -33,9 +38,9 @@ class Gpu:
 
 # About an Adreno 740, an Apple M1 and an H100.
 GPUS = {
-    "mobile": Gpu("mobile", "mobile", 6, 67, 2, 10, 48),
-    "integrated": Gpu("integrated", "integrated", 8, 68, 2.6, 6, 80),
-    "discrete": Gpu("discrete", "discrete", 132, 3000, 59.3, 2.4, 255, fitted=True),
+    "mobile": Gpu("mobile", "mobile", 6, 67, 2, 10, 48, 32),
+    "integrated": Gpu("integrated", "integrated", 8, 68, 2.6, 6, 76, 64),
+    "discrete": Gpu("discrete", "discrete", 132, 3000, 59.3, 2.4, 255, 1024, fitted=True),
 }
 _RANGES = {
     "units": (1, 1024),
@@ -43,6 +48,7 @@ _RANGES = {
     "tflops": (1e-5, 1e4),
     "dispatch_us": (0.01, 1e5),
     "registers": (32, 255),
+    "shared_bytes": (16, 1024),
 }
 
 

@@ -28,7 +28,7 @@ class Distinct(Generic[T]):
         anchor, output = with_inputs(kernel.anchor, stand_ins), stand_ins[kernel.output]
         epilogue = replace_loads(kernel.epilogue, lambda load: stand_ins[load.node].at(load.indices))
         overwrites = kernel.overwrites and stand_ins[kernel.overwrites]
-        key = anchor.structure, epilogue, kernel.offset, kernel.origin, kernel.tile, output, overwrites
+        key = anchor.structure, epilogue, kernel.offset, kernel.origin, repr(kernel.tile), output, overwrites
         if key not in self._written:
             alike = dataclasses.replace(kernel, anchor=anchor, epilogue=epilogue, output=output, overwrites=overwrites)
             self._written[key] = self._write(alike)

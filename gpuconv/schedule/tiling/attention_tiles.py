@@ -29,6 +29,10 @@ def attention_tiles(node: Attention, variant: Variant) -> list[AttentionTile]:
     ]
     heads, queries, keys = map(variant.typical, (ix.product(q.shape[:-2]), q.shape[-2], k.shape[-2]))
 
+    def strain(tile: AttentionTile) -> float:
+        shared = tile.workgroup_bytes(depth, width) / tile.threads / variant.gpu.shared_bytes
+        return max(tile.registers(depth, width) / variant.gpu.registers, shared)
+
     def cost(tile: AttentionTile) -> float:
         """In cycles, roughly. The factors are fitted to measurements."""
         groups = heads * -(-queries // tile.queries)
@@ -39,4 +43,4 @@ def attention_tiles(node: Attention, variant: Variant) -> list[AttentionTile]:
         warps = -(-groups // variant.gpu.units) * tile.threads / 32
         return step * (steps * math.sqrt((warps / 4) ** 2 + 1.5) + 1)
 
-    return sorted(tiles, key=lambda tile: (max(tile.registers(depth, width), variant.gpu.registers), cost(tile)))
+    return sorted(tiles, key=lambda tile: (max(strain(tile), 1), cost(tile)))

@@ -1,6 +1,7 @@
 """Picks the algorithm and the tile for a node from its shape."""
 
 import math
+from itertools import product
 
 from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
@@ -19,6 +20,7 @@ from gpuconv.schedule.variant import Variant
 
 _MAX_WINDOW_PARTS = 1400  # of an unrolled window's expression
 _MAX_WINDOW, _MAX_GROUP_WINDOW = 81, 256
+_WINDOW_SLACK = 4
 _MAX_ROW = 1 << 17
 _MAX_SERIAL = 1 << 14  # some drivers silently stop a shader after 65,535 loop iterations
 
@@ -105,11 +107,15 @@ def _modelled_tile(node: Node, variant: Variant) -> Tile:
     return ElementTile(min(threads, 128))
 
 
+def _unroll(variant: Variant) -> int:
+    return 2 if variant.gpu.has_few_registers else 4
+
+
 def _row_tile(rows: int, length: int, threads: int, variant: Variant) -> ReduceTile:
     vectors = -(-length // 4)
     each = 1 if rows * vectors < variant.gpu.busy_threads else 4
     slices = min(power_of_two_above(vectors / each), threads)
-    return ReduceTile(max(min(threads, 128) // slices, 1), slices, along=True)
+    return ReduceTile(max(min(threads, 128) // slices, 1), slices, along=True, unroll=_unroll(variant))
 
 
 def _window_tile(node: Reduce, threads: int, variant: Variant) -> ElementTile | None:
@@ -130,10 +136,18 @@ def _window_tile(node: Reduce, threads: int, variant: Variant) -> ElementTile | 
     elif window > _MAX_WINDOW:
         return None
     block, size = power_of_two_below(block), operand.body.size
-    for loops in range(node.count if has_neighbours else 1):
-        taps = ix.high(ix.product(node.extents[loops:]))
-        if taps <= _MAX_WINDOW and taps * block * size <= _MAX_WINDOW_PARTS:
-            return ElementTile(min(threads, 128), axis, block, loops)
+    for loops, each in product(range(node.count if has_neighbours else 1), (block, max(block // 2, 1), 1)):
+        taps, row = ix.high(ix.product(node.extents[loops:])), ix.high(node.extents[-1])
+        # Compilers load every vector of an unrolled window before they use any.
+        registers = 4 * (taps * len(operand.body.loads) + (each - 1) * taps // row + each)
+        frugal = registers <= variant.gpu.registers + _WINDOW_SLACK or variant.gpu.fitted
+        if (
+            taps <= _MAX_WINDOW
+            and taps * each * size <= _MAX_WINDOW_PARTS
+            and frugal
+            and (each == block or not variant.gpu.fitted)
+        ):
+            return ElementTile(min(threads, 128), axis, each, loops)
     return None
 
 
@@ -146,4 +160,4 @@ def _reduce_tile(node: Reduce, threads: int, variant: Variant) -> ReduceTile:
     slices = min(
         power_of_two_above(variant.gpu.busy_threads / vectors), power_of_two_above(length / 4), max(threads // 4, 1)
     )
-    return ReduceTile(min(threads // slices, power_of_two_above(vectors)), slices, along=False)
+    return ReduceTile(min(threads // slices, power_of_two_above(vectors)), slices, along=False, unroll=_unroll(variant))

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from gpuconv.errors import LimitError
-from gpuconv.gpus import Gpu
+from gpuconv.gpus import GPUS, Gpu
 from gpuconv.ir import index as ix
 from gpuconv.ir.expr import Choose
 from gpuconv.ir.index import Var
@@ -28,7 +28,7 @@ _RANKED = 128
 _MAX_STEPS = 1 << 13  # some drivers stop a shader after 65,535 loop iterations
 _MAX_STEP_MULTIPLIES = 1024  # longer steps gain nothing, and compile slowly
 _CODE_US = 3e-4  # for each unrolled multiplication: among near equals, the shorter kernel compiles sooner
-_SPARE_REGISTERS = 16  # for indices
+_SPARE_REGISTERS = 16  # for indices, and half as many again to add up slices
 
 
 def choose_gemm(node: MatMul, variant: Variant, *, may_split: bool = False) -> Choice:
@@ -55,7 +55,7 @@ def _question(node: MatMul, variant: Variant, may_split: bool) -> tuple[tuple[Pr
 
 @lru_cache(maxsize=1024)
 def _ranked(problems: tuple[Problem, ...], limits: Limits, gpu: Gpu, most_parts: int) -> tuple[Choice, ...]:
-    table, largest = candidates(limits, gpu.registers), problems[-1]
+    table, largest = candidates(limits, gpu), problems[-1]
     depth, outputs = largest.k, largest.count * largest.m * largest.n
     long = depth > _MAX_STEPS * 8
     useful = (
@@ -82,7 +82,7 @@ def _split_time(problem: Problem, parts: int, table: TileTable, gpu: Gpu) -> np.
 
 
 @cache
-def candidates(limits: Limits, registers: int = 255) -> TileTable:
+def candidates(limits: Limits, gpu: Gpu = GPUS["discrete"]) -> TileTable:
     tiles = [
         tile
         for tile in _all_tiles()
@@ -92,8 +92,15 @@ def candidates(limits: Limits, registers: int = 255) -> TileTable:
         raise LimitError(
             f"matrix products need max_workgroup_invocations of at least 32, not {limits.max_workgroup_invocations}"
         )
-    needs = TileTable(tiles).registers + _SPARE_REGISTERS
-    return TileTable([tile for tile, need in zip(tiles, needs) if need <= max(registers, needs.min())])
+    table = TileTable(tiles)
+    needs = table.registers + _SPARE_REGISTERS * (1 + table.staged * (table.slices > 1) / 2)
+    rooms = [min(gpu.shared_bytes * tile.threads, GemmTile.room) for tile in tiles]
+    frugal = [
+        dataclasses.replace(tile, room=room)
+        for tile, need, room in zip(tiles, needs, rooms)
+        if need <= max(gpu.registers, needs.min()) and tile.least_workgroup_bytes <= gpu.shared_bytes * tile.threads
+    ]
+    return TileTable(frugal or tiles)
 
 
 def _all_tiles() -> Iterator[GemmTile]:

@@ -1,6 +1,6 @@
 """How a kernel's work is shared among workgroups and threads. The type of a tile names the algorithm."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class ReduceTile:
     outputs: int
     slices: int
     along: bool
+    unroll: int = field(default=4, compare=False)  # steps in each trip of a long row's loop
 
     @property
     def threads(self) -> int:
@@ -42,7 +43,7 @@ class GemmTile:
 
     `slices` such teams share K and add their results at the end. Each step covers `depth` of K, which is
     `staged` through workgroup memory or else read directly. A `k_major` tile stages its left operand
-    transposed, which saves registers.
+    transposed, which saves registers. Padding, and adding up the slices, may fill workgroup memory up to `room`.
     """
 
     down: int
@@ -53,6 +54,7 @@ class GemmTile:
     slices: int = 1
     staged: bool = True
     k_major: bool = False
+    room: int = field(default=1 << 14, compare=False)
 
     @property
     def height(self) -> int:

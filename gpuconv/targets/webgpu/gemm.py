@@ -19,8 +19,6 @@ from gpuconv.targets.webgpu.shader import Shader
 from gpuconv.targets.webgpu.staging import Stage, seat, vector_at
 from gpuconv.targets.webgpu.wgsl import type_name
 
-_SUM_BYTES = 1 << 14  # adding up more rows at once would only keep other workgroups out
-
 
 def write_gemm(shader: Shader, tile: GemmTile) -> None:
     gemm = _Gemm(shader, tile)
@@ -62,7 +60,8 @@ class _Gemm:
     def _declare_memory(self) -> None:
         """`left` and `right` hold the operands' blocks. At the end, slices add up their sums in `right`."""
         shader, tile = self.shader, self.tile
-        room = shader.limits.max_workgroup_bytes - tile.least_workgroup_bytes
+        most = shader.limits.max_workgroup_bytes
+        room = (most if tile.room == GemmTile.room else min(tile.room, most)) - tile.least_workgroup_bytes
         # Padding, where there is room for it, spreads neighbouring lines of the left block over the banks.
         if tile.k_major:
             shader.workgroup_array(
@@ -73,7 +72,7 @@ class _Gemm:
             shader.workgroup_array("left", self.dtype, True, tile.rows, tile.down, tile.depth // 4 + spare)
         lines = tile.depth // tile.slices if tile.staged else 0
         if tile.slices > 1:
-            room = min(shader.limits.max_workgroup_bytes - shader.shared_bytes, _SUM_BYTES)
+            room = min(most - shader.shared_bytes, tile.room - shader.shared_bytes * (tile.room < GemmTile.room))
             fitting = max(room // (4 * tile.width * tile.slices), lines, tile.down)
             self.rows_at_once = min(fitting // tile.down, tile.rows)
             lines = max(lines, self.rows_at_once * tile.down)

@@ -32,14 +32,15 @@ def emit_plans(schedules: Sequence[Schedule], assets: Assets, progress: Progress
     weights = pack_weights(schedules, destination, rules.alignment, rules.max_pool_bytes, assets, progress)
 
     @cache
-    def writer(symbols: tuple[str, ...], features: tuple[str, ...]) -> tuple[Module, Distinct[Shader]]:
-        module = Module(symbols, destination.limits, features)
+    def writer(symbols: tuple[str, ...], features: tuple[str, ...], rolled: bool) -> tuple[Module, Distinct[Shader]]:
+        module = Module(symbols, destination.limits, features, rolled)
         return module, Distinct(lambda kernel: write_kernel(kernel, module))
 
     builds = []
     for number, schedule in enumerate(schedules):
         progress("writing kernels", number, len(schedules))
-        module, distinct = writer(tuple(symbol.name for symbol in schedule.graph.symbols), schedule.variant.features)
+        symbols, variant = tuple(symbol.name for symbol in schedule.graph.symbols), schedule.variant
+        module, distinct = writer(symbols, variant.features, variant.gpu.has_few_registers)
         builds.append(_build(schedule, module, distinct, rules, weights, assets))
     return builds
 

@@ -13,7 +13,6 @@ from gpuconv.ir.shape import unflatten
 from gpuconv.schedule.tiling.tiles import ReduceTile
 from gpuconv.targets.webgpu.shader import Shader
 
-_MAX_UNROLLED_STEPS = 8  # a row this short stays in registers from one reduction to the next
 _FAN_IN = 16
 
 
@@ -72,7 +71,7 @@ class _Team:
         self.row = shader.bounded("row", group * tile.outputs + member, rows)
         self.units = length // 4 if wide else length
         self.count = ix.ceil_div(self.units, tile.slices)
-        unrolled = ix.high(self.count) <= _MAX_UNROLLED_STEPS
+        unrolled = ix.high(self.count) <= 2 * tile.unroll  # a row this short stays in registers
         self._unrolled = [self._step(step) for step in range(ix.high(self.count))] if unrolled else None
         self._arrays: set[str] = set()
 
@@ -87,8 +86,8 @@ class _Team:
         if self._unrolled is not None:
             yield self._unrolled
         else:
-            with self.shader.loop("step", ix.ceil_div(self.count, 4)) as step:
-                yield [self._step(step * 4 + offset) for offset in range(4)]
+            with self.shader.loop("step", ix.ceil_div(self.count, each := self.tile.unroll)) as step:
+                yield [self._step(step * each + offset) for offset in range(each)]
 
     def reduce(self, op: str, element: Callable[..., Expr], start: Expr, across: bool) -> Expr:
         """The reduction of the whole row, in every thread. With `across`, each lane is a row of its own."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from gpuconv.codegen.braces import bare
@@ -35,6 +36,7 @@ class Module:
     symbols: Sequence[str] = ()
     limits: Limits = field(default_factory=Limits)
     features: Sequence[str] = ()  # that they may use
+    rolled: bool = False  # loops stay loops: a compiler that unrolls one loads all its operands first
     messages: list[str] = field(default_factory=list)
 
 
@@ -98,6 +100,9 @@ class Shader(Wgsl):
             number = f"workgroup.y * {self.index(self.grid[0])} + workgroup.x"
             self.code.line(f"if ({number} >= {self.index(groups)}) {{ return; }}")
         return self.variable("group", groups, number), self.variable("thread", threads, "invocation")
+
+    def counted(self, counter: str, count: str) -> AbstractContextManager[None]:
+        return super().counted(counter, f"{count} + workgroup.z" if self.module.rolled else count)
 
     def workgroup_array(self, name: str, dtype: DType, wide: bool, *shape: int) -> None:
         """Bounds checks clamp each index apart, so an axis that is indexed by constants costs none."""
