@@ -69,3 +69,24 @@ silero-vad:
     state: {dtype: float32, shape: [2, 1, 128], fill: {normal: 0.1}}
     sr: {dtype: int64, shape: [], fill: {constant: 16000}}
   outputs: {output: [1, 1], stateN: [2, 1, 128]}
+
+kokoro:
+  source: {huggingface: onnx-community/Kokoro-82M-v1.0-ONNX}
+  files:
+    - {path: onnx/model.onnx, sha256: 8fbea51ea711f2af382e88c833d9e288c6dc82ce5e98421ea61c058ce21a34cb}
+  licence: Apache-2.0
+  inputs:
+    input_ids: {dtype: int64, shape: [1, 8], fill: {tokens: [0, 50, 83, 54, 156, 57, 135, 0]}}
+    style: {dtype: float32, shape: [1, 256], fill: {normal: 0.1}}
+    speed: {dtype: float32, shape: [1], fill: {constant: 1.5}}
+
+kokoro-int8:
+  source: {huggingface: onnx-community/Kokoro-82M-v1.0-ONNX}
+  files:
+    - {path: onnx/model_quantized.onnx, sha256: fbae9257e1e05ffc727e951ef9b9c98418e6d79f1c9b6b13bd59f5c9028a1478}
+  licence: Apache-2.0
+  inputs:
+    input_ids: {dtype: int64, shape: [1, 8], fill: {tokens: [0, 50, 83, 54, 156, 57, 135, 0]}}
+    style: {dtype: float32, shape: [1, 256], fill: {normal: 0.1}}
+    speed: {dtype: float32, shape: [1], fill: {constant: 1.5}}
+  tolerance: 0.1

@@ -11,6 +11,7 @@ from gpuconv.ir import index as ix
 from gpuconv.ir import interpreter
 from gpuconv.ir.control import Read, statements
 from gpuconv.target import TARGETS
+from tests import corpus
 from tests.graphs import error, normal, parse, reference, run
 from tests.importers.onnx.models import assert_matches_onnxruntime, load
 
@@ -239,3 +240,17 @@ def test_the_phase_of_a_real_bin_is_that_of_the_framework(random, target):
     x = normal(random, 1, 200)
     expected = np.angle(np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x.astype(np.float64), 20, 1)[:, ::5]))
     assert error(run(gpuconv.convert(model, targets=[target]), {"x": x})["y"], expected) < 1e-4
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", ["kokoro", "kokoro-int8"])
+def test_kokoro(name):
+    """Its waveform hangs on phases that rounding flips, so the lengths of the sounds are compared, and the pitch."""
+    model, feed = onnx.load(corpus.model_path(name)), corpus.inputs(name)
+    compared = ["/encoder/Div_output_0", *["/encoder/F0_proj/Conv_output_0"] * (name == "kokoro")]
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, compared))
+    bundle = gpuconv.convert(model, targets=["wasm"], dims={"sequence_length": (2, 16)}, bounds={"/encoder/Range": 96})
+    actual, expected = run(bundle, feed), reference(model, feed)
+    assert all(error(actual[key], expected[key]) < corpus.tolerance(name) for key in compared)
+    assert actual["waveform"].shape == (1, 600 * np.rint(actual[compared[0]]).clip(1).sum())
+    assert np.isfinite(actual["waveform"]).all()
