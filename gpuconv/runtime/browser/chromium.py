@@ -25,7 +25,11 @@ _ON_GPU = [
     "--ignore-gpu-blocklist",
     *(["--enable-features=Vulkan", "--use-angle=vulkan"] if sys.platform == "linux" else []),
 ]
-_ON_CPU = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
+_ON_CPU = [
+    "--use-angle=swiftshader",
+    "--enable-unsafe-swiftshader",
+    *(["--enable-features=Vulkan", "--use-vulkan=swiftshader"] if sys.platform == "linux" else []),  # for canvases
+]
 
 
 def find_program() -> str | None:
