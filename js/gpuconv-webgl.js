@@ -25,7 +25,10 @@ export function probe(options, software) {
       const limit = gl.getParameter(key === "max_texture_size" ? gl.MAX_TEXTURE_SIZE : gl.MAX_TEXTURE_IMAGE_UNITS);
       return need > limit && `${key} is ${limit}, not ${need}`;
     },
-    open: async (_, plan, losses) => create(gl, plan.texture_width, losses),
+    async open(_, plan, losses) {
+      const backend = create(gl, plan.texture_width, losses);
+      return options.context ? (await import("./gpuconv-context.js")).asGuest(backend) : backend;
+    },
   };
 }
 
@@ -48,6 +51,7 @@ function create(gl, width, losses) {
   function finished(cost) {
     const fence = gl.fenceSync(gl.SYNC_GPU_COMMANDS_COMPLETE, 0);
     gl.flush();
+    backend.guest?.leave();
     const poll = async () => {
       if (fence) while (gl.clientWaitSync(fence, 0, 0) === gl.TIMEOUT_EXPIRED) await sleep(0);
       gl.deleteSync(fence);
@@ -170,7 +174,7 @@ function create(gl, width, losses) {
             // A long draw is cut into bands of rows. Other models may use the context between them.
             for (let row = top, rows; row < bottom; row += rows) {
               rows = Math.min(Math.ceil(pace.budget() / each), bottom - row);
-              if (cost && cost + rows * each > pace.budget()) [cost] = [0, await finished(cost)];
+              if (cost && cost + rows * each > pace.budget()) [cost] = [0, await finished(cost), backend.guest?.enter()];
               cost += rows * each;
               gl.useProgram(program);
               step.views.slice(0, -1).forEach((view, unit) => {
@@ -208,7 +212,7 @@ function create(gl, width, losses) {
             readbacks.push(readback);
             check("WebGL failed");
           };
-          return [finished(cost).then(fetch)];
+          return [finished(cost).then(backend.guest?.around(fetch) ?? fetch)];
         },
       };
     },

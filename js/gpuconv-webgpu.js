@@ -219,7 +219,7 @@ function create(device, own, losses) {
             if (before === (before = step) || backend.lost) throw refuse("the device stopped in the middle of a run");
           }
           // What stays on the device needs no wait: the page's own commands queue up behind these.
-          const arrival = host ? host.mapAsync(GPUMapMode.READ, 0, bytes) : reads.length ? null : queue.onSubmittedWorkDone();
+          const arrival = host ? host.mapAsync(GPUMapMode.READ, 0, bytes) : reads.some((read) => read.buffer) ? null : queue.onSubmittedWorkDone();
           const done = Promise.all([check, arrival && pace.wait(arrival, cost)]).then(
             () => {
               if (backend.lost) throw refuse("the device was lost");

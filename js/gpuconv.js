@@ -1,9 +1,9 @@
 // The runtime of a gpuconv bundle. It opens a target, and gives each run its turn on it.
-/** @import { Engine, Entry, Program, Travel } from "./internal.js" */
+/** @import { Afterwards, Engine, Entry, Program, Travel } from "./internal.js" */
 /** @import { Inputs, Model, Options, Target } from "./gpuconv.js" */
 import { FileError, openFolder } from "./files.js";
 import { openTarget } from "./plans.js";
-import { planRun, refuse } from "./tensors.js";
+import { isBuffer, planRun, refuse } from "./tensors.js";
 
 export { evaluate } from "./tensors.js";
 
@@ -19,7 +19,7 @@ const BACKENDS = {
  * @returns {Promise<Model>}
  */
 export async function load(url, options = {}) {
-  const wanted = options.targets ?? /** @type {Target[]} */ (Object.keys(BACKENDS));
+  const wanted = options.targets ?? /** @type {Target[]} */ (options.context ? ["webgl"] : Object.keys(BACKENDS));
   for (const target of wanted) if (!Object.hasOwn(BACKENDS, target)) throw refuse(`there is no target called ${target}`);
   const gpu = globalThis.navigator?.gpu;
   const ask = () => gpu?.requestAdapter({ powerPreference: "high-performance" }).catch(() => null);
@@ -131,13 +131,19 @@ export async function load(url, options = {}) {
    */
   async function run(inputs, into = {}, name = undefined, route = undefined) {
     const entry = entryOf(name);
-    const request = planRun(entry, inputs, into, spares, pictures && ((picture, info) => pictures.take(picture, info, entry, engine)));
+    /** @type {Afterwards} */
+    const afterwards = [];
     try {
+      const request = planRun(entry, inputs, into, spares, pictures && ((picture, info) => pictures.take(picture, info, entry, engine, afterwards)));
+      afterwards.push(request.release);
       const controlledRun = control?.start(entry, request, inputs);
       return await enqueue(async (on) => {
         const ready = async () => {
           const program = await on.program(entry, request.size);
-          return { plan: program.plan, travel: (await route?.(program)) ?? program.run };
+          const travel = Object.values(into).every(isBuffer)
+            ? await route?.(program)
+            : (await import("./gpuconv-draw.js")).drawing(program, on.backend, entry, into, afterwards);
+          return { plan: program.plan, travel: travel ?? program.run };
         };
         if (controlledRun) return controlledRun(on, ready);
         const { plan, travel } = await ready();
@@ -145,7 +151,7 @@ export async function load(url, options = {}) {
         return [(await travel(job))[0].then(finish)];
       });
     } finally {
-      request.release();
+      await Promise.all(afterwards.map((each) => each()));
     }
   }
   /** Memory for the copies of inputs, since fresh memory is slow. @type {ArrayBuffer[]} */
@@ -179,6 +185,7 @@ export async function load(url, options = {}) {
       entries: Object.fromEntries(entries.map(({ name, inputs, outputs }) => [name, { inputs, outputs }])),
 
       run: (/** @type {Inputs} */ inputs, into = {}, { entry = first.name } = {}) => run(inputs, into, entry),
+      region: (/** @type {unknown} */ picture, /** @type {string} */ name, { entry = first.name } = {}) => pictures?.region(entryOf(entry), picture, name),
       reset: async () => enqueue(async () => [control?.reset()]),
       time: async (/** @type {Inputs} */ inputs, { entry = first.name } = {}) => {
         /** @type {unknown} */

@@ -68,11 +68,31 @@ export interface Source {
   words?: Words;
   buffer?: GPUBuffer;
   onDevice?: (transfer: Transfer, place: Place) => void;
-  release?: () => void;
+  /** Of an output. */
+  info?: TensorInfo;
+}
+
+/** What to call when a run has ended, however it did. The run fails if one of them rejects. */
+export type Afterwards = (() => unknown)[];
+
+/** Copies a picture of this width and height on the device, shrunk by the factor to the shape. Null if the browser cannot. */
+export type Capture = (picture: any, size: number[], factor: number, shape: number[], afterwards: Afterwards) => Pick<Source, "buffer" | "onDevice"> | null;
+
+/** An output as a picture. `axes` and `strides` are those of its rows, columns and channels, of which `channels` from `channel` on are drawn. */
+export interface Look { width: number; height: number; axes: number[]; strides: number[]; channel: number; channels: number; storage: string; low: number; high: number }
+
+/** Takes over an output's reads, and gives the function that draws it once they are done, and that may give an error. */
+export type Painter = (surface: any, look: Look, reads: Transfer[], afterwards: Afterwards) => () => void | Error | null | Promise<Error | null>;
+
+/** In the page's own WebGL context, all work lies between `enter` and `leave`, or is done by a function from `around`. */
+export interface Guest {
+  enter(): void;
+  leave(): void;
+  around<Given extends unknown[], Result>(work: (...given: Given) => Result): (...given: Given) => Result;
 }
 
 /** `count` words of a view, which hold the `box` from `start`. `runs` are of [offset in the whole, in the piece, length]. */
-export interface Transfer extends Omit<Source, "shape"> { view: number; count: number; runs: number[][]; start?: number[]; box?: number[] }
+export interface Transfer extends Omit<Source, "shape"> { view: number; count: number; runs: number[][]; of?: Source; start?: number[]; box?: number[] }
 
 export interface Job {
   /** The symbols' values, padded to a multiple of four. */
@@ -103,6 +123,7 @@ export interface Backend {
   version: number;
   device?: GPUDevice;
   gl?: WebGL2RenderingContext;
+  guest?: Guest;
   link?: (fragmentShader: string) => WebGLProgram;
   upload(pool: Pool, data: Bytes): Promise<void>;
   compile(kernels: Kernel[], plan: Plan, file: (blob: number) => Promise<Bytes>): Promise<Compiled>;

@@ -19,7 +19,7 @@ const OPERATORS = {
 const SPARES = 16;
 
 export const count = (/** @type {number[]} */ shape) => shape.reduce((a, b) => a * b, 1);
-const isBuffer = (/** @type {unknown} */ data) => "GPUBuffer" in globalThis && data instanceof GPUBuffer;
+export const isBuffer = (/** @type {unknown} */ data) => "GPUBuffer" in globalThis && data instanceof GPUBuffer;
 export const refuse = (/** @type {string} */ message) => new Error(`gpuconv: ${message}`);
 
 /** @param {Size} x @param {Map<string, number>} sizes @returns {number} */
@@ -81,12 +81,12 @@ export function planRun(entry, inputs, into, spares, pictures) {
     const broken = plan.guards.find((guard) => size(guard.zero));
     if (broken) throw refuse(`the model cannot run at these sizes: ${broken.message}`);
 
-    /** @param {Piece[]} pieces @param {Source} tensor @returns {Transfer[]} */
-    const transfers = (pieces, { shape, buffer, onDevice }) =>
+    /** @param {Piece[]} pieces @param {Source} of @returns {Transfer[]} */
+    const transfers = (pieces, of) =>
       pieces.flatMap(({ view, start, shape: dims }) => {
-        const box = dims.map(size);
+        const [box, { shape, buffer, onDevice }] = [dims.map(size), of];
         if (buffer && plan.target !== "webgpu") throw refuse(`a GPUBuffer needs webgpu, and this is ${plan.target}`);
-        return count(box) ? { view, count: count(box), buffer, onDevice, start, box, runs: runsOf(shape, start, box) } : [];
+        return count(box) ? { view, count: count(box), buffer, onDevice, of, start, box, runs: runsOf(shape, start, box) } : [];
       });
 
     const writes = sources.flatMap((source, i) =>
@@ -100,8 +100,9 @@ export function planRun(entry, inputs, into, spares, pictures) {
     );
     const results = entry.outputs.map((info, i) => {
       const shape = info.shape.map(size);
-      const data = Object.hasOwn(into, info.name) ? deviceBuffer(info, into[info.name], count(shape), "COPY_DST") : undefined;
-      return { info, shape, data, reads: transfers(plan.io.outputs[i], { shape, buffer: data }) };
+      const data = Object.hasOwn(into, info.name) ? into[info.name] : undefined;
+      const buffer = isBuffer(data) ? deviceBuffer(info, data, count(shape), "COPY_DST") : undefined;
+      return { info, shape, data, reads: transfers(plan.io.outputs[i], { info, shape, buffer }) };
     });
     /** @type {Transfer[]} */
     const status = plan.io.status === null ? [] : [{ view: plan.io.status, count: 1, runs: [] }];
@@ -124,7 +125,6 @@ export function planRun(entry, inputs, into, spares, pictures) {
     return { job, finish };
   };
   function release() {
-    for (const source of sources) source?.release?.();
     if (spares.unshift(...borrowed) > SPARES) spares.length = SPARES;
   }
   return { sizes, size, prepare, release };

@@ -17,8 +17,28 @@ export interface Tensor<D = Data> {
   shape: number[];
 }
 
-/** A canvas, a video, a video frame, an image or an ImageBitmap; or ImageData, which also works in Node. */
-export type Picture = CanvasImageSource | { data: Uint8ClampedArray; width: number; height: number };
+/** A GPUTexture of the model's device, or a WebGLTexture of the `context` that `load` was given. Its first row is the top. */
+export type Texture = { readonly format: string; readonly width: number; readonly height: number } | { texture: object; width: number; height: number };
+
+/** A canvas, a video, a video frame, an image, an ImageBitmap or a texture; or ImageData, which also works in Node. */
+export type Picture = CanvasImageSource | Texture | { data: Uint8ClampedArray; width: number; height: number };
+
+export type Surface = HTMLCanvasElement | OffscreenCanvas | Texture;
+
+/** Where an output goes. `range` is the values that are black and white, and `channel` picks one to draw as a mask. */
+export type Destination = DeviceBuffer | Surface | { to: Surface; range?: [number, number]; channel?: number };
+
+/** The rectangle of a picture, in its pixels, that the model sees. A letterbox's reaches beyond the picture. */
+export interface Region {
+  x: number;
+  y: number;
+  width: number;
+  height: number;
+  inputWidth: number;
+  inputHeight: number;
+  /** x, y pairs, as a box's corners are: in the input's pixels, or `normalized` to 0..1. */
+  toPicture(points: ArrayLike<number>, options?: { normalized?: boolean }): number[];
+}
 
 export type Inputs = Record<string, Tensor<Data | DeviceBuffer> | Picture>;
 
@@ -36,7 +56,7 @@ export interface Options {
   targets?: Target[];
   /** The page's own GPUDevice. */
   device?: object;
-  /** The page's own WebGL2RenderingContext. */
+  /** The page's own WebGL2RenderingContext, whose state is kept. It makes webgl the default target. */
   context?: object;
   /** The entry that runs unless a call names another. */
   entry?: string;
@@ -74,7 +94,10 @@ export interface Model {
   run(inputs: Inputs): Promise<Record<string, Tensor>>;
   /** On WebGPU, the outputs named in `into` are copied to those buffers and not read back. */
   run(inputs: Inputs, into: Record<string, DeviceBuffer>): Promise<Record<string, Tensor<Data | DeviceBuffer>>>;
-  run<Into extends Record<string, DeviceBuffer>>(inputs: Inputs, into: Into, options: { entry?: string }): Promise<Record<string, Tensor<Data | Into[keyof Into]>>>;
+  /** An output that is given a canvas or a texture is stretched over it. */
+  run<Into extends Record<string, Destination>>(inputs: Inputs, into: Into, options?: { entry?: string }): Promise<Record<string, Tensor<Data | Into[keyof Into]>>>;
+  /** What the input called `name`, or the first that takes pictures, sees of this one. */
+  region(picture: Picture, name?: string, options?: { entry?: string }): Region;
   /** Milliseconds for each step of the plan, and for the copies in and out, by the wall clock. */
   time(inputs: Inputs, options?: { entry?: string }): Promise<{ steps: number[]; upload: number; download: number }>;
   /** Frees the device's memory, after any runs that are under way. */
