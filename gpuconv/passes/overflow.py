@@ -76,7 +76,8 @@ def _fits(x: Op, args: Sequence[Expr], result: Expr) -> Expr:
     if x.name == "div" and signed:
         return (first > least) | ~ops.equal(args[1], -1)
     if x.name == "cast" and is_float(first.dtype):  # devices saturate here instead of wrapping
-        return (ops.trunc(first) >= float(least)) & (first < most + 1.0)
+        # An infinity has no 64-bit value to lose. Models cast log(0) on the side of a Where that they do not take.
+        return ((ops.trunc(first) >= float(least)) & (first < most + 1.0)) | ops.isinf(first)
     if x.name in ("cast", "bitcast") and is_integer(first.dtype) and first.dtype != result.dtype:
         return (result if signed else first) >= 0
     return const(signed or x.name != "not", np.dtype(bool))

@@ -52,6 +52,15 @@ def test_a_result_that_outgrows_32_bits_fails_the_run(target):
                     session.run(pack.feed | changed)
 
 
+def test_an_infinity_may_be_cast_where_it_is_not_used(target):
+    """As T5 does for the buckets of its relative positions."""
+    model = parse("""(float[3] x) => (int64[3] y) {
+        l = Log(x) far = Cast <to = 7> (l) near = Cast <to = 7> (x) two = Constant <value_float = 2.0> ()
+        small = Less(x, two) y = Where(small, near, far)
+    }""")
+    assert run(gpuconv.convert(model, targets=[target]), {"x": np.float32([0, 1, 30])})["y"].tolist() == [0, 1, 3]
+
+
 @pytest.mark.parametrize(
     ("graph", "constants"),
     [
