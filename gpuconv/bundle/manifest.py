@@ -314,6 +314,24 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The repository that the model came from. A local folder has no revision, and a card may name no licence."""
+
+    name: str
+    revision: str
+    license: str
+
+
+@dataclass(frozen=True)
+class Text:
+    """The blobs of the tokenizer, and of the chat template and other settings that go with it."""
+
+    tokenizer: int
+    settings: int
+    vocabulary: int  # how many tokens both it and the model know
+
+
+@dataclass(frozen=True)
 class Manifest:
     """The interface is the first entry's, and `plans` has one for each target, for its largest sizes."""
 
@@ -332,6 +350,8 @@ class Manifest:
     entries: list[Entry] = optional([])  # the others
     gpus: list[Gpu] = optional([])
     variants: list[Variant] = optional([])  # the other plans, in the order of preference
+    origin: Origin | None = optional(None)
+    text: Text | None = optional(None)
 
     @property
     def all_entries(self) -> list[Entry]:
