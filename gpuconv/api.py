@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gpuconv import compiler
+from gpuconv import compiler, sources
 from gpuconv.bundle import Bundle
 from gpuconv.errors import UsageError, choices
 from gpuconv.gpus import Gpu, find_gpu
@@ -43,9 +43,11 @@ def convert(
     dump: str | os.PathLike[str] | None = None,
     gpu: GpuSpec | Sequence[GpuSpec] = (),
     entries: Mapping[str, Any] | None = None,
+    example_inputs: Any = None,
 ) -> Bundle:
-    """Compile a model, given as a path or an `onnx.ModelProto`. The same input always gives the same bytes.
+    """Compile a model. The same input always gives the same bytes.
 
+    It is a path, `hf:OWNER/NAME`, an `onnx.ModelProto`, or a PyTorch module with its `example_inputs`.
     `shapes` gives inputs their sizes, or names their axes, and `dims` gives each named axis a size or
     (minimum, maximum[, step]). `outputs` cuts the model at tensors, and `fix` turns inputs into constants.
     `bounds` caps sizes that the data decides; without `sizes_from_inputs`, a size that a small input's values
@@ -70,10 +72,14 @@ def convert(
         adapter=adapter,
         gpu=gpu,
     )
-    read = compiler.read(model, interface, Path(dump) if dump else None)
-    bundle = compiler.emit(compiler.schedule(read, destinations))
-    del read
-    release_files()
+    with sources.opened(model, example_inputs, interface.shapes) as source:
+        images = Interface.parse(images=source.defaults.pictures(image_inputs)).images
+        entries = {name: sources.find_source(other).model for name, other in interface.entries.items()}
+        interface = source.defaults.complete(dataclasses.replace(interface, images=images, entries=entries))
+        read = compiler.read(source.model, interface, Path(dump) if dump else None)
+        bundle = source.finish(compiler.emit(compiler.schedule(read, destinations)))
+        del read
+        release_files()
     return bundle
 
 

@@ -52,3 +52,15 @@ def ctrl_c_interrupts():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture
+def exports(tmp_path_factory, monkeypatch):
+    """Keeps exports for the whole run, and makes them in this process, which has already paid for its imports."""
+    from gpuconv.sources import graphs, programs
+    from gpuconv.sources.pytorch.__main__ import work
+
+    shared = tmp_path_factory.getbasetemp()
+    monkeypatch.setenv("GPUCONV_CACHE", str((shared.parent if shared.name.startswith("popen-") else shared) / "cache"))
+    for module in graphs, programs:
+        monkeypatch.setattr(module, "run_worker", lambda arguments, *_: work(*arguments))

@@ -24,8 +24,8 @@ ORDER = [
         "importers",
         "passes",
     ),
-    *("layout", "schedule", "codegen", "targets", "dump", "compiler", "runtime", "api", "backend", "profile", "batch"),
-    *("cli", "__main__"),
+    *("layout", "schedule", "codegen", "targets", "dump", "compiler", "runtime", "sources", "api", "backend"),
+    *("profile", "batch", "cli", "__main__"),
 ]
 
 
@@ -54,5 +54,5 @@ def test_each_folder_imports_only_those_above_it():
 
 
 def test_within_the_compiler_only_the_importers_know_a_format():
-    compiler = ORDER[: ORDER.index("api") + 1]
+    compiler = [*ORDER[: ORDER.index("sources")], "api"]
     assert {own for own, name in imports() if name[0] in ("onnx", "tflite") and own in compiler} == {"importers"}

@@ -18,6 +18,7 @@ from gpuconv.batch.gates import GATES
 from gpuconv.batch.keys import Keys, find_key, read_switch, read_value
 from gpuconv.batch.quantities import parse_seconds
 from gpuconv.caps import MAX_JOBS
+from gpuconv.sources.names import is_name, is_repository, parse_name
 
 DEFAULT_TIMEOUT = 600.0
 OWN_KEYS = {
@@ -28,7 +29,7 @@ OWN_KEYS = {
     "profile": "Whether a job is timed.  [default: true]",
 }
 MODEL_KEYS = {
-    "path": "The model, relative to this file. A pattern such as models/*.onnx stands for all that it matches.",
+    "path": "The model: hf:OWNER/NAME, or a path from this file. A pattern such as models/*.onnx gives its matches.",
     "name": "Its name in reports and baselines.  [default: the file's name]",
 }
 DESTINATIONS = ("out", "json", "html", "trace", "dump")  # keys that name something to write
@@ -152,6 +153,11 @@ class Config:
         if not given.get("path"):
             raise document.error(node, "this model has no path; add `path: FILE`")
         path, name = document.locate(given["path"]), given.get("name")
+        if is_name(given["path"]):
+            with document.at(entries["path"][1]):
+                stem = parse_name(given["path"]).stem
+            yield Model(name or stem, Path(given["path"]), settings, node)
+            return
         if os.path.lexists(path) or not re.search(r"[*?[]", given["path"]):
             yield Model(name or _stem(path), path, settings, node)
             return
@@ -219,7 +225,7 @@ def with_name(settings: Settings, name: str) -> Settings:
 
 
 def _stem(path: Path) -> str:
-    return path.parent.name if path.name == "model.json" else path.stem
+    return path.parent.name if path.name == "model.json" else path.name if is_repository(path) else path.stem
 
 
 def _relative(path: Path, folder: Path) -> str:

@@ -9,6 +9,7 @@ from yaml import MappingNode, Node, SequenceNode
 from gpuconv.batch.document import Document, is_blank, is_null, items
 from gpuconv.errors import UsageError, choices
 from gpuconv.options import parse_range, parse_shape
+from gpuconv.sources.names import is_name
 from gpuconv.target import Limits
 
 _SWITCHES = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -143,4 +144,4 @@ def _check_pair(document: Document, key: Key, name: str, text: str) -> str:
     elif not text:
         raise UsageError(f"{key.name} gives {name!r} no value")
     is_path = key.path == "always" or text.lower().endswith((".npy", ".npz"))
-    return str(document.locate(text)) if is_path else text
+    return str(document.locate(text)) if is_path and not is_name(text) else text

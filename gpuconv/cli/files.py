@@ -101,11 +101,16 @@ def _paths(value: Any) -> list[Path]:
 
 
 def _files(value: Any) -> Iterator[Path]:
-    """A path stands for all that is read through it: a bundle's files, a batch's report, or a model's weights."""
+    """A path stands for all that is read through it: a bundle's or a repository's files, a report, or weights."""
     for path in filter(os.path.exists, _paths(value)):
         from gpuconv.bundle.store import is_bundle, saved_files
         from gpuconv.importers.companions import model_files
+        from gpuconv.sources.graphs import is_read
+        from gpuconv.sources.names import is_repository
+        from gpuconv.sources.repository import Repository
 
+        if is_repository(path):
+            yield from (path / name for name in Repository(path).files if is_read(name))
         if is_bundle(path):
             yield from saved_files(path if path.is_dir() else path.parent)
         yield from filter(os.path.isfile, [path / "report.json", *model_files(path)])

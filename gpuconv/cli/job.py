@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from gpuconv.bundle import Bundle
     from gpuconv.compiler import Model, Scheduled
     from gpuconv.options import Destination
+    from gpuconv.sources import Source
 
 _PICTURE_KEYS = [each.name for each in dataclasses.fields(Preprocessing)]
 _MODEL_KEYS = (
@@ -60,6 +61,7 @@ class Job:
         self.json_on_stdout = False  # then all else goes to standard error
         self.footprint = Footprint()
         self.source: Path | None = None
+        self.found: Source | None = None  # what `source` stands for, if it is a model
         self.interface = Interface()
         self.model: Model | None = None
         self.scheduled: Scheduled | None = None
@@ -118,12 +120,15 @@ class Job:
             raise UsageError("no model was given; put its path after the first command")
         from gpuconv import compiler, plugins
         from gpuconv.profile.pictures import input_shapes
+        from gpuconv.sources import find_source
 
         for path in options.get("plugins") or ():
             plugins.load(path)
+        found = find_source(source, _note)
         fix = {name: constant(name, text) for name, text in options["fix"].items()}
         pixels = {key: options.get(f"image_{key}") for key in _PICTURE_KEYS}
-        images = dict.fromkeys(options.get("image_inputs", ()), pixels)
+        named = options.get("image_inputs") or found.defaults.images
+        images = found.defaults.pictures({name: pixels for name in named if name != "none"})
         if not images:
             refuse({f"image_{key}": value for key, value in pixels.items()}, "needs an --image-input NAME to apply to")
         self.interface = Interface.parse(
@@ -134,17 +139,20 @@ class Job:
             images,
             options.get("bounds"),
             options.get("state"),
-            {name: Path(path) for name, path in (options.get("entries") or {}).items()},
+            {name: find_source(path, _note).model for name, path in (options.get("entries") or {}).items()},
         )
         self.interface = dataclasses.replace(self.interface, keep_variables=bool(options.get("keep_variables")))
-        samples = input_shapes(source, self.interface, inputs or {})
+        if chosen := found.defaults.flags(self.interface, images):
+            _note(f"chose {chosen}")
+        self.interface = found.defaults.complete(self.interface)
+        samples = input_shapes(found.model, self.interface, inputs or {})
         with progress_bar() as progress:
             model = compiler.read(
-                source, dataclasses.replace(self.interface, samples=samples), options["dump"], progress
+                found.model, dataclasses.replace(self.interface, samples=samples), options["dump"], progress
             )
-        self.source, self.model = source, model
+        self.source, self.found, self.model = source, found, model
         for notice in model.notices:
-            click.echo(f"note: {notice}", err=True)
+            _note(notice)
         return model
 
     def lay_out(
@@ -164,7 +172,7 @@ class Job:
         with progress_bar() as progress:
             self.scheduled = compiler.schedule(model, destinations, progress)
         for notice in self.scheduled.notices:
-            click.echo(f"note: {notice}", err=True)
+            _note(notice)
         return self.scheduled
 
     def emit(
@@ -174,8 +182,9 @@ class Job:
 
         scheduled = self.lay_out(source, options, inputs)
         if not self.bundle:
+            assert self.found
             with progress_bar() as progress:
-                self.bundle = compiler.emit(scheduled, progress)
+                self.bundle = self.found.finish(compiler.emit(scheduled, progress))
         return self.bundle
 
     def open(
@@ -239,7 +248,16 @@ class Job:
 
 
 def default_folder(model: Path, suffix: str = ".gpuconv") -> Path:
-    return Path(Path(os.path.realpath(model)).stem + suffix)
+    from gpuconv.sources.names import is_name, is_repository, parse_name
+
+    real = Path(os.path.realpath(model))
+    return Path(
+        (parse_name(model).stem if is_name(model) else real.name if is_repository(real) else real.stem) + suffix
+    )
+
+
+def _note(text: str) -> None:
+    click.echo(f"note: {text}", err=True)
 
 
 def refuse(options: Mapping[str, Any], reason: str) -> None:

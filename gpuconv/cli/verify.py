@@ -104,7 +104,7 @@ def verify(
         whole = job.emit(source, options, inputs)
         assert job.scheduled
         destinations = [destination for destination, _ in job.scheduled.targets]
-    assert job.source and job.model
+    assert job.source and job.found and job.model
     asked = [whole.manifest.entry, *job.interface.entries]  # a file's other signatures are checked with --entry
     interfaces = [
         [(entry.name, entry.inputs, entry.outputs) for entry in entries if entry.name in asked]
@@ -122,7 +122,7 @@ def verify(
         with progress_bar() as progress:
             report, evidence = verification.verify(
                 bundle,
-                job.source,
+                job.found.model,
                 job.interface,
                 destination,
                 adapter=adapter,
@@ -130,6 +130,7 @@ def verify(
                 expected=saved,
                 reference=reference or "auto",
                 tolerance=tolerance,
+                pytorch=job.found.pytorch,
                 progress=progress,
             )
         if evidence:

@@ -71,6 +71,11 @@ def import_model(model: Any, interface: Interface) -> Graph:
     return with_image_inputs(graph, images) if images else graph
 
 
+def _may_be_a_name(path: Path) -> bool:
+    is_file = path.suffix.lower() in (".onnx", ".tflite", ".json", ".pt2")
+    return len(path.parts) == 2 and not path.anchor and not is_file and not os.path.exists(path.parent)
+
+
 def detect_format(path: Path) -> str:
     """onnx, tflite or tfjs, by the file's content and never by its name."""
     if os.path.isdir(path):
@@ -79,7 +84,8 @@ def detect_format(path: Path) -> str:
         with path.open("rb") as file:
             start = file.read(256)
     except (FileNotFoundError, ValueError):
-        raise ModelError(f"{path} does not exist; check the path") from None
+        named = f", or for a model on Hugging Face, write hf:{path.as_posix()}" * _may_be_a_name(path)
+        raise ModelError(f"{path} does not exist; check the path{named}") from None
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}; give the path of a model file") from None
     if not start:

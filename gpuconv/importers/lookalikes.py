@@ -4,7 +4,7 @@ import re
 import zipfile
 from pathlib import Path
 
-_FROM_TORCH = "export the model with torch.onnx.export first"
+_FROM_TORCH = "export the model with torch.onnx.export, or torch.export.save as a .pt2 file, first"
 _FROM_TENSORFLOW = "convert it to TFLite, TF.js or ONNX first"
 
 # By how they begin. A download may leave these in place of any file.
@@ -37,7 +37,7 @@ def lookalike(path: Path, start: bytes) -> str | None:
     """The rest of a sentence about the path, unless it may be a model. A folder has no `start`."""
     if path.is_dir():
         found = (what for name, what in _MEMBERS.items() if (path / name).exists())
-        return next(found, "is a folder with no model.json; give the path of a model file")
+        return next(found, "is a folder with no model.json or config.json; give the path of a model file")
     if start.startswith(b"PK\x03\x04"):
         names = _archive_names(path)
         found = (what for name, what in _MEMBERS.items() if name in names)

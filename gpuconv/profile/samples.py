@@ -106,7 +106,8 @@ def complete_inputs(
     """The given inputs, and seeded ones for the rest.
 
     Wide integers are usually indices or masks, so they are 1, which any table of two rows can serve, or with
-    `zeros`, 0. Narrow integers are usually pixels, and take their whole range.
+    `zeros`, 0. Narrow integers are usually pixels, and take their whole range. So do a tokenizer's tokens, since
+    attention over equal ones would hide most faults.
     """
     random = np.random.default_rng(0)
     arrays = dict(given)
@@ -116,6 +117,8 @@ def complete_inputs(
         shape, dtype = [evaluate(dim, sizes) for dim in tensor.shape], np.dtype(tensor.dtype)
         if is_float(dtype):
             arrays[tensor.name] = np.asarray(random.standard_normal(shape, np.float32), dtype)
+        elif tensor.name == "input_ids" and session.manifest.text and not zeros:
+            arrays[tensor.name] = random.integers(0, session.manifest.text.vocabulary, shape, dtype)
         elif dtype.kind in "iu" and dtype.itemsize == 1 and not zeros:
             arrays[tensor.name] = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
         else:

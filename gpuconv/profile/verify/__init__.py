@@ -1,7 +1,7 @@
 """Compares a conversion with a reference, and on a mismatch says where and why."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +39,12 @@ def verify(
     expected: Arrays | None = None,
     reference: str = "auto",
     tolerance: float | None = None,
+    pytorch: Callable[[Arrays], Arrays] | None = None,
     progress: Progress = quiet,
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The report, as `--json` writes it, and the files that go with a mismatch.
 
-    `bundle` is what `model` converted to with that interface and destination.
+    `bundle` is what `model` converted to with that interface and destination. `pytorch` runs what it was exported from.
     """
     given = dict(inputs or {})
     own = () if interface.state else {state.input for state in bundle.manifest.state}  # these start as they always do
@@ -52,6 +53,7 @@ def verify(
     if bundle.manifest.entry not in (MAIN, *interface.entries):  # a signature of the same file
         interface = dataclasses.replace(interface, outputs=(bundle.manifest.entry,), entries={}, seen=set())
     elif interface.entries:
+        pytorch = pytorch if bundle.manifest.entry == MAIN else None
         bundle, model, interface = one_entry(bundle, model, interface, destination)
     with Session(bundle, target=destination.target, adapter=adapter, progress=progress) as session:
         progress("running", 0, None)
@@ -64,7 +66,7 @@ def verify(
             feed, outputs = _after_overflow(model, interface, destination, session.adapter, sizes, given)
     arrays, _ = check_inputs(bundle.manifest, feed)  # packs pictures, as the graph takes them
     feed = {tensor.name: np.asarray(array, tensor.dtype) for tensor, array in zip(bundle.manifest.inputs, arrays)}
-    subject = Subject(model, interface, destination, session.adapter, feed, tuple(outputs))
+    subject = Subject(model, interface, destination, session.adapter, feed, tuple(outputs), pytorch=pytorch)
     if tolerance is None:
         has_halves = (
             subject.is_half

@@ -1,5 +1,6 @@
 """What a conversion is compared with: the format's own runtime, or else the numpy interpreter."""
 
+import dataclasses
 import os
 import platform
 import sys
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
 
-from gpuconv.errors import UsageError, choices
+from gpuconv.errors import ModelError, UsageError, choices
 from gpuconv.profile.samples import Arrays
 from gpuconv.profile.verify.subject import Subject
 
@@ -39,12 +40,28 @@ def choose_reference(subject: Subject, kind: str = "auto") -> Reference:
     note = ""
     if kind != "interpreter":
         try:
-            return _own_runtime(subject)
+            return _pytorch(subject) if subject.pytorch and not subject.interface.outputs else _own_runtime(subject)
         except RefusalError as refusal:
             if kind == "runtime":
                 raise RefusalError(f"{refusal}; use --reference interpreter, or --expected") from None
             note = str(refusal)
     return Reference("interpreter", _INTERPRETER, subject.interpret(), subject.interpret, note)
+
+
+def _pytorch(subject: Subject) -> Reference:
+    """PyTorch gives the outputs. The tensors between, which only a mismatch needs, exist only in the export."""
+    if not subject.pytorch or not find_spec("torch"):
+        raise RefusalError("PyTorch is not installed (pip install 'gpuconv[export]')")
+    try:
+        results = subject.pytorch(subject.full_feed)
+    except ModelError as error:
+        raise RefusalError(str(error)) from None
+    outputs = {name: results[name] for name in subject.outputs}
+
+    def run(tensors: Sequence[str]) -> Arrays:
+        return choose_reference(dataclasses.replace(subject, pytorch=None)).run(tensors) | outputs
+
+    return Reference("runtime", f"PyTorch {metadata.version('torch')}", outputs, run)
 
 
 def _own_runtime(subject: Subject) -> Reference:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -30,6 +30,7 @@ class Subject:
     feed: Arrays
     outputs: tuple[str, ...]
     runs: int = 1  # a reference gives the last, and carries the model's own variables from each to the next
+    pytorch: Callable[[Arrays], Arrays] | None = None  # runs what the file was exported from
 
     @cached_property
     def format(self) -> str:

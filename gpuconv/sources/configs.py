@@ -1,0 +1,123 @@
+"""Chooses ranges, the context and the picture's preprocessing from a repository's configs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gpuconv.importers import detect_format
+from gpuconv.importers.onnx.reader import declared_input, read_model
+from gpuconv.options import Range, ShapeSpec
+from gpuconv.sources.defaults import Defaults
+from gpuconv.sources.graphs import Graphs
+from gpuconv.sources.names import CONFIG
+
+# Memory is planned for the largest sizes, so these cap what a config allows.
+_MOST_TEXTS, _MOST_TOKENS, _MOST_CONTEXT, _MOST_SECONDS = 16, 512, 2048, 30
+_POSITIONS = ("max_target_positions", "max_position_embeddings", "n_positions", "max_seq_len")
+_TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
+_BICUBIC = 3  # Pillow's number for it
+
+Axes = Sequence[tuple[str, Range]]  # a name for each axis of an input, in case the file has none, and its range
+
+
+def choose_defaults(graphs: Graphs) -> Defaults:
+    if detect_format(graphs.model) != "onnx":
+        return Defaults()
+    inputs = _inputs(graphs.model)
+    is_decoder = any(name.startswith("past_key_values.") for name in inputs)
+    if is_decoder:
+        inputs = _inputs(graphs.encoder) if graphs.encoder else {}
+    processor = graphs.config("preprocessor_config.json")
+    shapes: dict[str, ShapeSpec] = {}
+    dims: dict[str, Range] = {}
+    for name, declared in inputs.items():
+        axes = _axes(name, graphs, processor)
+        if len(axes) == len(declared):
+            shape = tuple(own if size is None else size for size, (own, _) in zip(declared, axes))
+            dims = {size: sizes for size, (_, sizes) in zip(shape, axes) if isinstance(size, str)} | dims
+            shapes |= {name: shape} if None in declared else {}
+    images = {"pixel_values": _picture(processor)} if processor and len(inputs.get("pixel_values", ())) == 4 else {}
+    state: dict[str, str] = {}
+    if is_decoder and graphs.export:
+        context = min(_positions(graphs.config(CONFIG)) or _MOST_CONTEXT, _MOST_CONTEXT)
+        dims |= {"new": Range(1, min(64, context // 2)), "seen": Range(0, context - min(64, context // 2))}
+        state = {"past_key_values.*": "present.*"}
+        if "source" in _inputs(graphs.model).get("past_key_values.0.encoder.key", ()):
+            dims.setdefault("source", Range(1, _MOST_CONTEXT))
+    entries = {"encode": graphs.encoder} if graphs.encoder else {}
+    return Defaults(inputs, shapes, dims, images, state, entries)
+
+
+def _inputs(path: Any) -> dict[str, tuple[int | str | None, ...]]:
+    return {info.name: declared_input(info).shape or () for info in read_model(path).graph.input}
+
+
+def _axes(name: str, graphs: Graphs, processor: Mapping[str, Any]) -> Axes:
+    one = "batch", Range(1, 1)
+    if name in _TEXT_INPUTS:
+        return [("batch", Range(1, _MOST_TEXTS)), ("sequence", Range(1, longest_text(graphs)))]
+    if name == "pixel_values" and (sides := _sides(processor)):
+        channels = graphs.config(CONFIG).get("num_channels", 3)
+        return [one, ("channels", Range(channels, channels)), ("height", sides[0]), ("width", sides[1])]
+    if name in ("audio", "input_values") and (rate := processor.get("sampling_rate")):
+        most = processor.get("n_samples")  # a model that pads takes any length up to this
+        return [one, ("samples", Range(1, most) if most else Range(rate // 10, rate * _MOST_SECONDS))]
+    if name == "input_features":
+        return [one, ("frames", Range(10, 100 * _MOST_SECONDS)), ("features", Range(*[processor["feature_size"]] * 2))]
+    return []
+
+
+def longest_text(graphs: Graphs) -> int:
+    config = graphs.config(CONFIG)
+    limits = [
+        graphs.config("sentence_bert_config.json").get("max_seq_length"),
+        graphs.config("tokenizer_config.json").get("model_max_length"),
+        config.get("max_position_embeddings"),
+        (config.get("text_config") or {}).get("max_position_embeddings"),
+    ]
+    return int(min([_MOST_TOKENS, *(limit for limit in limits if limit and limit > 0)]))
+
+
+def _positions(config: Mapping[str, Any]) -> int | None:
+    parts = [part for part in (config.get("decoder"), config.get("text_config"), config) if isinstance(part, dict)]
+    return next((part[key] for part in parts for key in _POSITIONS if (part.get(key) or 0) > 0), None)
+
+
+def _size(processor: Mapping[str, Any], key: str) -> dict[str, int]:
+    """Old configs give one number: a square, or the shorter side of a picture that is then cropped or kept whole."""
+    size = processor.get(key) or {}
+    if isinstance(size, dict):
+        return {name: value for name, value in size.items() if value}
+    if key == "size" and any(processor.get(name) for name in ("do_center_crop", "crop_pct", "max_size")):
+        return {"shortest_edge": size, "longest_edge": processor.get("max_size") or 2 * size}
+    return dict(zip(("height", "width"), size if isinstance(size, list) else [size, size]))
+
+
+def _sides(processor: Mapping[str, Any]) -> tuple[Range, Range] | None:
+    size = _size(processor, "crop_size" if processor.get("do_center_crop") else "size")
+    if "height" in size:
+        return Range(size["height"], size["height"]), Range(size["width"], size["width"])
+    if not (least := size.get("shortest_edge")):
+        return None
+    sizes = Range(least, least if processor.get("crop_pct") else size.get("longest_edge", 2 * least))
+    return sizes, sizes
+
+
+def _picture(processor: Mapping[str, Any]) -> dict[str, Any]:
+    """transformers computes (pixel × factor − mean) / std."""
+    factor = processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
+    normalizes = processor.get("do_normalize", "image_mean" in processor)
+    mean, std = (processor[key] if normalizes else plain for key, plain in (("image_mean", 0), ("image_std", 1)))
+
+    def spell(values: Any, form: str) -> str:
+        parts = [form.format(value / factor) for value in (values if isinstance(values, list) else [values])]
+        return ",".join(parts[:1] if len(set(parts)) == 1 else parts)
+
+    settings: dict[str, Any] = {"mean": spell(mean, "{:.7g}"), "scale": spell(std, "1/{:.7g}")}
+    size, cropped = _size(processor, "size"), _size(processor, "crop_size")
+    if share := processor.get("crop_pct"):  # ConvNeXt's stretches to its larger sizes
+        settings |= {"fit": "crop", "crop": share} if size.get("shortest_edge", 0) < 384 else {}
+    elif processor.get("do_center_crop"):
+        whole = size.get("shortest_edge") or size.get("height") or cropped["height"]
+        settings["fit"] = "crop" if "shortest_edge" in size else "stretch"
+        settings |= {"crop": f"{cropped['height']}/{whole}"} if cropped["height"] < whole else {}
+    return settings | ({"filter": "bicubic"} if processor.get("resample") == _BICUBIC else {}) | {"antialias": True}

@@ -1,0 +1,109 @@
+"""Tiny seeded transformers models, each saved as a repository."""
+
+import json
+import string
+
+TEMPLATE = (
+    "{% for message in messages %}<|start|>{{ message.role }}\n{{ message.content | trim }}{{ eos_token }}\n"
+    "{% endfor %}{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+SMALL = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 4}
+WORDS = [
+    "[PAD]",
+    "[UNK]",
+    "[CLS]",
+    "[SEP]",
+    "[MASK]",
+    *string.ascii_lowercase,
+    *(f"##{x}" for x in string.ascii_lowercase),
+]
+
+
+def seeded(kind, config, folder):
+    """Weights are drawn large, so that each of them shows in the output."""
+    import torch
+
+    torch.manual_seed(0)
+    model = kind(config).eval()
+    for weight in model.parameters():
+        weight.data += torch.randn_like(weight) * (1.5 / weight[0].numel() ** 0.5 if weight.ndim > 1 else 0.1)
+    model.save_pretrained(folder)
+    return model
+
+
+def save_byte_tokenizer(folder):
+    """256 bytes, so that a character may span several tokens, then <|start|> and <|end|>."""
+    import transformers
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    tokenizer = Tokenizer(models.BPE({x: n for n, x in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, []))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|start|>", "<|end|>"])
+    whole = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, eos_token="<|end|>", chat_template=TEMPLATE
+    )
+    whole.save_pretrained(folder)
+
+
+def llama(folder):
+    import transformers
+
+    config = transformers.LlamaConfig(
+        **SMALL, num_key_value_heads=2, vocab_size=258, max_position_embeddings=160, bos_token_id=256, eos_token_id=257
+    )
+    model = seeded(transformers.LlamaForCausalLM, config, folder)
+    save_byte_tokenizer(folder)
+    (folder / "README.md").write_text("---\nlicense: apache-2.0\n---\n# A model\n")
+    return model
+
+
+def t5(folder):
+    import transformers
+
+    sizes = {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 1, "num_heads": 4, "vocab_size": 258}
+    config = transformers.T5Config(**sizes, decoder_start_token_id=256, eos_token_id=257, n_positions=128)
+    save_byte_tokenizer(folder)
+    return seeded(transformers.T5ForConditionalGeneration, config, folder)
+
+
+def whisper(folder):
+    import transformers
+
+    sizes = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in (("layers", 1), ("ffn_dim", 48))}
+    tokens = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"], 1)
+    config = transformers.WhisperConfig(
+        **sizes, **tokens, d_model=36, vocab_size=50, max_source_positions=50, max_target_positions=16
+    )
+    transformers.WhisperFeatureExtractor(chunk_length=1).save_pretrained(folder)
+    return seeded(transformers.WhisperForConditionalGeneration, config, folder)
+
+
+def save_pooling(folder, *layers, **pooling):
+    kinds = ["Transformer", "Pooling", *layers]
+    modules = [
+        {"path": f"{n}_{x}" if n else "", "type": f"sentence_transformers.models.{x}"} for n, x in enumerate(kinds)
+    ]
+    (folder / "1_Pooling").mkdir(parents=True)
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
+
+
+def embedder(folder):
+    """It has vocab.txt and no tokenizer.json, as older repositories do."""
+    import transformers
+
+    config = transformers.BertConfig(**SMALL, vocab_size=len(WORDS), max_position_embeddings=64)
+    model = seeded(transformers.BertModel, config, folder)
+    (folder / "vocab.txt").write_text("\n".join(WORDS))
+    (folder / "sentence_bert_config.json").write_text('{"max_seq_length": 24}')
+    save_pooling(folder, "Normalize", pooling_mode_mean_tokens=True)
+    return model
+
+
+def classifier(folder):
+    import transformers
+
+    config = transformers.ViTConfig(**SMALL, image_size=32, patch_size=8, num_labels=5)
+    settings = {"size": {"shortest_edge": 40}, "crop_size": 32, "do_center_crop": True, "resample": 3}
+    transformers.BitImageProcessorPil(**settings).save_pretrained(folder)
+    return seeded(transformers.ViTForImageClassification, config, folder)
