@@ -44,6 +44,8 @@ def convert(
     gpu: GpuSpec | Sequence[GpuSpec] = (),
     entries: Mapping[str, Any] | None = None,
     example_inputs: Any = None,
+    context: int | None = None,
+    stop_tokens: Sequence[int] = (),
 ) -> Bundle:
     """Compile a model. The same input always gives the same bytes.
 
@@ -58,9 +60,12 @@ def convert(
     `limits` is a profile's name, a YAML file, or a mapping laid over "web". Only `limits="adapter"` needs a GPU: it
     takes the limits of `adapter`. `gpu` lists the classes of GPU, or the YAML files of GPUs, that get plans.
     `entries` names more models, which share the bundle's weights and state.
+    `context` says that the model is a decoder, whose cache holds that many tokens. `Session.generate` then runs it,
+    and ends at the `stop_tokens`.
     """
     interface = Interface.parse(shapes, dims, outputs, fix, image_inputs, bounds, state, entries)
     interface = dataclasses.replace(interface, sizes_from_inputs=sizes_from_inputs, keep_variables=keep_variables)
+    interface = interface.as_decoder(context, stop_tokens)
     destinations = choose_destinations(
         targets,
         limits=limits,

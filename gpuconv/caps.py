@@ -10,3 +10,4 @@ MAX_SPARSE_BYTES = 2**30  # that the sparse tensors of a model take once their z
 MAX_YAML_BYTES = 2**20  # in a config or a file of limits
 MAX_YAML_EXPANDED = 2**22  # characters in a config, once its aliases are expanded
 MAX_JOBS = 10_000  # of a config, once its patterns and matrices are expanded
+MAX_CONTEXT = 1 << 20  # tokens

@@ -13,14 +13,17 @@ from gpuconv.bundle import Bundle, manifest
 from gpuconv.dump import Dump
 from gpuconv.errors import UsageError, choices
 from gpuconv.importers import import_entries
+from gpuconv.importers.decoders.names import is_by_token, refusal
 from gpuconv.ir.control import changes
 from gpuconv.ir.dtypes import storage_type
 from gpuconv.ir.graph import Graph
+from gpuconv.ir.index import high
 from gpuconv.ir.nodes import Node
 from gpuconv.layout import lay_out
 from gpuconv.options import Destination, Interface
-from gpuconv.passes import clean, simplify
-from gpuconv.passes.state import Room, keep_state, match_state, plan_rooms
+from gpuconv.passes import clean
+from gpuconv.passes.state import keep_state, simplify_around_state
+from gpuconv.passes.state.rooms import Room, match_state, plan_rooms
 from gpuconv.progress import Progress, quiet
 from gpuconv.schedule import Schedule, Scheduler
 from gpuconv.targets.assets import Assets, encode_size
@@ -41,6 +44,7 @@ class Model:
     entries: list[Entry]
     sources: frozenset[str]  # the names of the model's own nodes
     dump: Dump
+    decoder: manifest.Decoder | None = None
 
     @property
     def graph(self) -> Graph:
@@ -63,7 +67,27 @@ class Scheduled:
 def read(source: Any, interface: Interface, dump: Path | None = None, progress: Progress = quiet) -> Model:
     progress("importing", 0, None)
     writer = Dump(dump)
-    return prepare(import_entries(source, interface), interface.images, interface.state, writer, progress)
+    model = prepare(import_entries(source, interface), interface.images, interface.state, writer, progress)
+    return dataclasses.replace(model, decoder=_decoder(model, interface)) if interface.context else model
+
+
+def _decoder(model: Model, interface: Interface) -> manifest.Decoder:
+    main, *others = (entry.interface for entry in model.entries)
+    words, written = main.outputs[0].shape[-1], [state for state in main.state if state.output]
+    if all(state.grows is None for state in written):
+        raise refusal(f"{written[0].output!r} is not {written[0].input!r} with the new tokens added")
+    for token in interface.stop_tokens:
+        if not 0 <= token < words:
+            raise UsageError(f"--stop-token is {token}, and the model's ids are 0..{words - 1}")
+    return manifest.Decoder(
+        tokens=main.inputs[0].name,
+        context=interface.context or 0,
+        chunk=high(model.graph.inputs[0].shape[1]),
+        vocabulary=words,
+        stop=list(interface.stop_tokens),
+        rewinds=all(state.grows is not None or is_by_token(state.input) for state in written),
+        before=[entry.name for entry in others if any(state.output for state in entry.state)],
+    )
 
 
 def prepare(
@@ -78,7 +102,9 @@ def prepare(
     dump, pairs = dump or Dump(None), match_state(list(graphs.values()), {**own, **(state or {})})
     progress("simplifying", 0, None)
     fired = {name: Counter[str]() for name in graphs}
-    simple = {name: simplify(dump.graph("import", graph), fired[name]) for name, graph in graphs.items()}
+    simple = {
+        name: simplify_around_state(dump.graph("import", graph), pairs, fired[name]) for name, graph in graphs.items()
+    }
     rooms = plan_rooms(list(simple.values()), pairs)
     types = {node.name: node for graph in graphs.values() for node in graph.inputs}
     entries = []
@@ -133,6 +159,7 @@ def emit(scheduled: Scheduled, progress: Progress = quiet) -> Bundle:
         entries=others,
         gpus=[manifest.Gpu(gpu.name, gpu.like) for gpu in gpus.values()],
         variants=variants,
+        decoder=model.decoder,
     )
     return Bundle(contents, assets.data)
 

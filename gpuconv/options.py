@@ -4,10 +4,11 @@ import math
 import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
 from typing import Any
 
+from gpuconv.caps import MAX_CONTEXT
 from gpuconv.errors import UsageError, choices
 from gpuconv.gpus import GPUS, Gpu
 from gpuconv.target import TRAITS, Limits, Traits, parse_size
@@ -53,6 +54,11 @@ class Interface:
     sizes_from_inputs: bool = True  # whether the values in a small input may decide a size, without --fix
     samples: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # shapes of real inputs, for what is left free
     entries: Mapping[str, Any] = field(default_factory=dict)  # more models for the same bundle, by their names
+    context: int | None = None  # the model is a decoder, with a cache of this many tokens
+    stop_tokens: tuple[int, ...] = ()
+    made: Mapping[str, tuple[Range, ...]] = field(default_factory=dict)  # the shapes of the other entries' outputs
+    priming: bool = False  # the decoder is imported for what its first step computes from the source
+    longest: int | None = None  # of an encoder's input, along each axis but the first that has no --dim
     seen: set[str] | None = None  # among several entries: the names that they have shown so far
 
     def lacks(self, name: str, known: Iterable[str]) -> bool:
@@ -86,6 +92,22 @@ class Interface:
             state={str(name): str(source) for name, source in (state or {}).items()},
             entries={str(name): model for name, model in (entries or {}).items()},
         )
+
+    def as_decoder(self, context: Any, stop_tokens: Any) -> "Interface":
+        if context is None:
+            if stop_tokens:
+                raise UsageError("--stop-token is for a decoder; add --context N")
+            return self
+        if (size := parse_size(context, "the context")) > MAX_CONTEXT or size < 2:
+            raise UsageError(f"the context must be from 2 to {MAX_CONTEXT:,} tokens, not {context}")
+        try:
+            given = (
+                stop_tokens if isinstance(stop_tokens, Iterable) and not isinstance(stop_tokens, str) else [stop_tokens]
+            )
+            stops = tuple(int(t) if isinstance(t, str) else operator.index(t) for t in given if t is not None)
+        except (TypeError, ValueError):
+            raise UsageError(f"stop tokens are ids, such as 2, not {stop_tokens!r}") from None
+        return replace(self, context=size, stop_tokens=stops)
 
 
 def parse_preprocessing(name: str, given: Mapping[str, Any]) -> Preprocessing:

@@ -1,8 +1,9 @@
 // Branches, loops, sizes that the data decides, and state. Only a bundle that has one of them loads this.
-/** @import { Engine, Entry, Plan, Request, State, Statement, Transfer, Travel, Words } from "./internal.js" */
+/** @import { Decoder, Engine, Entry, Plan, Request, State, Statement, Transfer, Travel, Words } from "./internal.js" */
 import { count, matchShape, refuse, stored, symbolOf, toFloat16 } from "./tensors.js";
 
-export function controller() {
+/** @param {Entry[]} entries @param {Decoder} [decoder] */
+export function controller(entries, decoder) {
   /** The shapes of what the device holds. Entries share it by the inputs' names. @type {Record<string, number[]>} */
   let shapes = {};
   /** Which engine that is on, or null after a failed run. @type {object | null | undefined} */
@@ -11,8 +12,20 @@ export function controller() {
   let written = Promise.resolve();
   let resets = 0;
 
+  const kept = entries.flatMap((entry) => entry.state);
+  const growing = () => kept.filter(({ input, grows }) => grows !== undefined && shapes[input]);
+  const length = () => growing().reduce((rows, { input, grows = 0 }, i) => Math.min(i ? rows : Infinity, shapes[input][grows]), 0);
+
   return {
     shapes: () => structuredClone(shapes),
+    length,
+    rewind(/** @type {number} */ rows) {
+      if (!(rows >= 0) || Math.floor(rows) !== rows) throw refuse(`the length must be a whole number of 0 or more, not ${rows}`);
+      if (rows >= length()) return;
+      const rewritten = kept.find(({ output, unread, grows }) => output && !unread && grows === undefined);
+      if (rewritten && !decoder?.rewinds) throw refuse(`the state "${rewritten.input}" is rewritten by each run, and cannot be rewound; call reset()`);
+      for (const { input, grows = 0 } of growing()) shapes[input][grows] = rows;
+    },
     reset() {
       [shapes, holder, written] = [{}, undefined, Promise.resolve()];
       resets++;

@@ -39,7 +39,7 @@ export async function load(url, options = {}) {
   const controlled = entries.some((entry) => entry.state.length || entry.symbols.some((symbol) => symbol.inner));
   const [pictures, control] = await Promise.all([
     takesPictures ? import("./gpuconv-image.js") : undefined,
-    controlled || manifest.plans.some((plan) => plan.control) ? import("./gpuconv-control.js").then((m) => m.controller()) : undefined,
+    controlled || manifest.plans.some((plan) => plan.control) ? import("./gpuconv-control.js").then((m) => m.controller(entries, manifest.decoder)) : undefined,
   ]);
 
   /** @type {Record<string, number>} */
@@ -131,6 +131,7 @@ export async function load(url, options = {}) {
    */
   async function run(inputs, into = {}, name = undefined, route = undefined) {
     const entry = entryOf(name);
+    changes++;
     /** @type {Afterwards} */
     const afterwards = [];
     try {
@@ -157,7 +158,9 @@ export async function load(url, options = {}) {
   /** Memory for the copies of inputs, since fresh memory is slow. @type {ArrayBuffer[]} */
   const spares = [];
 
-  return /** @type {Model} */ (
+  let changes = 0;
+
+  const model = /** @type {Model} */ (
     /** @type {unknown} */ ({
       get target() {
         return about.target;
@@ -180,13 +183,21 @@ export async function load(url, options = {}) {
       get state() {
         return control?.shapes() ?? {};
       },
+      get length() {
+        return control?.length() ?? 0;
+      },
+      decoder: manifest.decoder,
       inputs: first.inputs,
       outputs: first.outputs,
       entries: Object.fromEntries(entries.map(({ name, inputs, outputs }) => [name, { inputs, outputs }])),
 
       run: (/** @type {Inputs} */ inputs, into = {}, { entry = first.name } = {}) => run(inputs, into, entry),
       region: (/** @type {unknown} */ picture, /** @type {string} */ name, { entry = first.name } = {}) => pictures?.region(entryOf(entry), picture, name),
-      reset: async () => enqueue(async () => [control?.reset()]),
+      reset: async () => (changes++, enqueue(async () => [control?.reset()])),
+      rewind: async (/** @type {number} */ length) => enqueue(async () => [control?.rewind(length)]),
+      async *generate(/** @type {Iterable<number>} */ ids, /** @type {any} */ settings) {
+        yield* (await import("./gpuconv-generate.js")).generate(model, () => changes, ids, settings);
+      },
       time: async (/** @type {Inputs} */ inputs, { entry = first.name } = {}) => {
         /** @type {unknown} */
         let times;
@@ -203,6 +214,7 @@ export async function load(url, options = {}) {
       },
     })
   );
+  return model;
 }
 
 const nothing = () => {};

@@ -1,5 +1,7 @@
 // The manifest, and what passes between the core and a target. Bundles do not carry this file.
-import type { Model, Target } from "./gpuconv.js";
+import type { Decoder, Model, Target } from "./gpuconv.js";
+
+export type { Decoder };
 
 export type Size = number | string | [string, ...Size[]];
 export interface TensorInfo { name: string; dtype: string; storage: string; shape: Size[]; image: boolean; placement?: Size[] }
@@ -7,7 +9,7 @@ export interface Pool { role: string; bytes: number; blob: number | null; widen:
 export interface View { pool: number; offset: number; bytes: number; used?: Size }
 export interface Piece { view: number; start: number[]; shape: Size[] }
 export interface Kernel { name: string; blob: number; offset: number; bytes: number; bindings: string[] }
-export interface State { input: string; shape: Size[]; room: number[]; grows?: number; unread?: boolean }
+export interface State { input: string; output: string; shape: Size[]; room: number[]; grows?: number; unread?: boolean }
 export interface Statement { op: string; symbols: string[]; sizes: Size[]; steps: number[]; view: number; message: string; blocks: Statement[][] }
 
 /** What a runtime chooses a plan by. */
@@ -50,6 +52,7 @@ export interface Manifest extends Omit<Entry, "name"> {
   entries?: Entry[];
   gpus?: { name: string; like: string }[];
   variants?: Variant[];
+  decoder?: Decoder;
 }
 
 export type Bytes = Uint8Array<ArrayBuffer>;

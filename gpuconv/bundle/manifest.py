@@ -332,6 +332,19 @@ class Text:
 
 
 @dataclass(frozen=True)
+class Decoder:
+    """What `generate` needs to know of the first entry."""
+
+    tokens: str  # the input
+    context: int
+    chunk: int  # the most tokens in one run
+    vocabulary: int
+    stop: list[int]
+    rewinds: bool  # all its state is kept token by token
+    before: list[str]  # the entries that turn a source into state, of which the first takes inputs
+
+
+@dataclass(frozen=True)
 class Manifest:
     """The interface is the first entry's, and `plans` has one for each target, for its largest sizes."""
 
@@ -350,6 +363,7 @@ class Manifest:
     entries: list[Entry] = optional([])  # the others
     gpus: list[Gpu] = optional([])
     variants: list[Variant] = optional([])  # the other plans, in the order of preference
+    decoder: Decoder | None = optional(None)
     origin: Origin | None = optional(None)
     text: Text | None = optional(None)
 

@@ -45,7 +45,7 @@ class Bundle:
             build = codec.decode_build(self.blobs[variant.blob])
         interface = vars(self.entry(variant.entry)).copy()
         parts = {"entry": interface.pop("name"), "kernels": build.kernels, "plans": [build.plan], **interface}
-        return Bundle(dataclasses.replace(manifest, **parts, entries=[], variants=[]), self.blobs)
+        return Bundle(dataclasses.replace(manifest, **parts, entries=[], variants=[], decoder=None), self.blobs)
 
     def narrowed(
         self, entry: str | None = None, gpu: str | None = None, features: Collection[str] | None = None

@@ -34,7 +34,7 @@ _STORAGE = {
 }
 _ROLES = ("weights", "scratch", "inputs", "outputs", "state", "sizes", "control")
 _ALIGNMENTS = {"webgpu": 256, "webgl": 16, "wasm": 16}
-_GRID_AXES = {"webgpu": (2, 3), "webgl": (1,), "wasm": (1,)}
+_GRID_AXES = {"webgpu": (2, 3), "webgl": (1, 2), "wasm": (1,)}
 _STATEMENT_BLOCKS = {"run": 0, "read": 0, "set": 0, "check": 0, "if": 2, "loop": 1}
 _PAGE = 1 << 16
 _DEEPEST_SIZE = 300  # as deep as `evaluate` and `spell` can go
@@ -60,6 +60,9 @@ def check_manifest(manifest: Manifest) -> None:
         _PlanCheck(manifest, plan, _Sizes(manifest, plan.sizes)).run()
     names = [entry.name for entry in manifest.all_entries]
     _require(_distinct(names), "the list of entries")
+    if decoder := manifest.decoder:
+        _require({"sample.penalize", "sample.filter", "sample.draw", *decoder.before}.issubset(names), "the decoder")
+        _require(0 < decoder.chunk <= decoder.context and decoder.vocabulary > 0, "the decoder")
     for variant in manifest.variants:
         _at(manifest.blobs, -1 if variant.blob is None else variant.blob)
         _require(variant.entry in names and any(plan.target == variant.target for plan in manifest.plans), "a variant")

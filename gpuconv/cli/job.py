@@ -33,6 +33,8 @@ _MODEL_KEYS = (
     "fix",
     "bounds",
     "state",
+    "context",
+    "stop_tokens",
     "entries",
     "keep_variables",
     "plugins",
@@ -44,6 +46,7 @@ _FLAGS = {
     "bounds": "bound",
     "entries": "add-entry",
     "plugins": "plugin",
+    "stop_tokens": "stop-token",
     "shapes": "shape",
     "dims": "dim",
     "outputs": "output",
@@ -145,6 +148,7 @@ class Job:
         if chosen := found.defaults.flags(self.interface, images):
             _note(f"chose {chosen}")
         self.interface = found.defaults.complete(self.interface)
+        self.interface = self.interface.as_decoder(options.get("context"), options.get("stop_tokens"))
         samples = input_shapes(found.model, self.interface, inputs or {})
         with progress_bar() as progress:
             model = compiler.read(

@@ -45,6 +45,8 @@ model_options = _together(
     _pairs("--fix", "fix", "NAME=VALUE", "Turn an input into a constant: a number, a list or a .npy file."),
     _pairs("--bound", "bounds", "NAME=N", "The most that a size may be which the data decides in this node."),
     _pairs("--state", "state", "INPUT=OUTPUT", "Feed an input from the last run's output, on the device; * matches."),
+    click.option("--context", type=int, metavar="N", help="The model is a decoder, with a cache of N tokens."),
+    click.option("--stop-token", "stop_tokens", multiple=True, type=int, metavar="ID", help="Where generate ends."),
     _pairs(
         "--add-entry",
         "entries",

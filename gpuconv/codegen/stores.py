@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from gpuconv.codegen.emitter import Emitter
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import BOOL, storage_type
-from gpuconv.ir.expr import Const, Expr, const, less, replace
+from gpuconv.ir.expr import Const, Expr, const, less, replace, substituted
 from gpuconv.ir.index import Index
 from gpuconv.ir.lanes import LANE, LANE_VAR, has_lanes, lane_of, vector_number
 from gpuconv.ir.nodes import Operand
@@ -25,7 +25,7 @@ def store_result(
     shape = kernel.anchor.shape
     value = replace(Operand(shape, kernel.epilogue).at(position), {result_of(result.dtype): result})
     value = value.cast(storage_type(value.dtype))
-    offset = ix.substitute(kernel.offset, dict(zip(axis_vars(shape), position)))
+    offset = substituted(kernel.offset, dict(zip(axis_vars(shape), position)))
     if not has_lanes(position):
         write(offset, out.value(value), False)
         return
@@ -39,4 +39,4 @@ def store_result(
         condition = const(True, BOOL) if whole else lane_of(inside, lane)
         if not isinstance(condition, Const) or condition.value:
             with out.when(condition):
-                write(ix.substitute(offset, {LANE_VAR: lane}), out.value(lane_of(value, lane)), False)
+                write(substituted(offset, {LANE_VAR: lane}), out.value(lane_of(value, lane)), False)

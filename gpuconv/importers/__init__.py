@@ -9,20 +9,24 @@ from typing import Any
 
 from gpuconv.bundle.manifest import MAIN
 from gpuconv.errors import Error, ModelError, UsageError, as_typed, choices
+from gpuconv.importers.decoders import names
+from gpuconv.importers.decoders.outputs import finish_decoder
+from gpuconv.importers.decoders.sampler import sampler
 from gpuconv.importers.image import with_image_inputs
 from gpuconv.importers.lookalikes import lookalike
+from gpuconv.ir import index as ix
 from gpuconv.ir.graph import Graph
-from gpuconv.options import Interface
+from gpuconv.options import Interface, Range
 
 
 def import_entries(model: Any, interface: Interface) -> dict[str, Graph]:
     """The model, its signatures, then `interface.entries`. Each option applies to those that have what it names."""
+    if interface.context:
+        return _import_decoder(model, interface)
     signatures = [] if interface.outputs else _signatures(model)
     if not interface.entries and not signatures:
         return {MAIN: import_model(model, interface)}
-    if MAIN in interface.entries:
-        raise UsageError(f"the model itself is the entry {MAIN!r}; give the other one another name")
-    shared = dataclasses.replace(interface, seen=(seen := set[str]()))
+    shared = _shared(interface)
     graphs = {MAIN: import_model(model, shared)}
     for key in (key for key in signatures if key != MAIN and key not in interface.entries):
         try:
@@ -33,6 +37,43 @@ def import_entries(model: Any, interface: Interface) -> dict[str, Graph]:
     graphs |= {
         name: import_model(other, dataclasses.replace(shared, outputs=())) for name, other in interface.entries.items()
     }
+    _require_known(shared)
+    return graphs
+
+
+def _import_decoder(model: Any, interface: Interface) -> dict[str, Graph]:
+    """The decoder, then the entries that run before it, then its sampler."""
+    if interface.outputs:
+        raise UsageError("--context chooses a decoder's outputs; drop --output")
+    shared = _shared(interface)
+    plain = dataclasses.replace(shared, context=None, longest=interface.context)
+    others = {name: import_model(other, plain) for name, other in interface.entries.items()}
+
+    def made() -> dict[str, tuple[Range, ...]]:
+        outputs = (pair for graph in others.values() for pair in graph.outputs.items())
+        return {name: tuple(Range(ix.low(dim), ix.high(dim)) for dim in node.shape) for name, node in outputs}
+
+    decoder = import_model(model, shared := dataclasses.replace(shared, made=made()))
+    if lacking := [
+        n.name for n in decoder.inputs if names.is_of_source(n.name) and not names.present_of(n.name, made())
+    ]:
+        # A merged decoder computes these on its first step, which is left with nothing else to do.
+        first = import_model(model, dataclasses.replace(shared, priming=True))
+        wanted = {names.present_of(name, first.outputs) for name in lacking}
+        others["prime"] = dataclasses.replace(first, outputs={k: v for k, v in first.outputs.items() if k in wanted})
+    _require_known(shared)
+    decoder = finish_decoder(decoder, made())
+    return {MAIN: decoder, **others, **sampler(ix.high(decoder.outputs[names.LOGITS].shape[-1]))}
+
+
+def _shared(interface: Interface) -> Interface:
+    if MAIN in interface.entries:
+        raise UsageError(f"the model itself is the entry {MAIN!r}; give the other one another name")
+    return dataclasses.replace(interface, seen=set())
+
+
+def _require_known(shared: Interface) -> None:
+    seen = shared.seen or set()
     named = {
         "shape": shared.shapes,
         "dim": shared.dims,
@@ -40,9 +81,8 @@ def import_entries(model: Any, interface: Interface) -> dict[str, Graph]:
         "bound": shared.bounds,
         "image-input": shared.images,
     }
-    for flag, name in ((flag, name) for flag, names in named.items() for name in names if name not in seen):
+    for flag, name in ((flag, name) for flag, given in named.items() for name in given if name not in seen):
         raise UsageError(f"--{flag} names {name!r}, which no entry has; {choices(name, sorted(seen))}")
-    return graphs
 
 
 def _signatures(model: Any) -> list[str]:
@@ -66,8 +106,8 @@ def import_model(model: Any, interface: Interface) -> Graph:
     graph = read(model, dataclasses.replace(interface, samples=samples))
     if not graph.outputs:
         raise ModelError("the model has no outputs; export it again")
-    names = [node.name for node in graph.inputs]
-    images = {name: how for name, how in interface.images.items() if interface.lacks(name, names) or name in names}
+    inputs = [node.name for node in graph.inputs]
+    images = {name: how for name, how in interface.images.items() if interface.lacks(name, inputs) or name in inputs}
     return with_image_inputs(graph, images) if images else graph
 
 

@@ -1,5 +1,6 @@
 """Settles the inputs of a model, in any format, from what the file declares and what the user gave."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import numpy as np
 
 from gpuconv.errors import InputError, ModelError, UsageError, as_typed, choices
 from gpuconv.importers.bounds import check_shape
+from gpuconv.importers.decoders.inputs import bind_decoder
 from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.dtypes import DType, is_float
 from gpuconv.ir.index import Index, Symbol
@@ -47,11 +49,28 @@ def bind_inputs(
     }
     shapes = _settle(declared, interface, {name: value.node.shape for name, value in values.items()})
     wanted = [item for item in declared if item.name not in values and item.name not in unused]
+    if interface.context:
+        return values | bind_decoder(
+            builder, {item.name: (item.dtype, shapes[item.name]) for item in wanted}, interface
+        )
+    if interface.longest:
+        shapes, interface = _as_one_source(shapes, interface)
     _require_bounds([(item.name, shapes[item.name]) for item in wanted], interface)
     for item in wanted:
         dims = shapes[item.name] or ()
         values[item.name] = builder.input(item.name, [_size(dim, interface) for dim in dims], item.dtype)
     return values
+
+
+def _as_one_source(shapes: dict[str, Dims | None], interface: Interface) -> tuple[dict[str, Dims | None], Interface]:
+    """An encoder beside a decoder takes one row, of any length up to the context, unless --dim says otherwise."""
+    named = {
+        name: dims and tuple(dim if dim is not None else "source" if axis else 1 for axis, dim in enumerate(dims))
+        for name, dims in shapes.items()
+    }
+    free = [(axis, dim) for dims in named.values() for axis, dim in enumerate(dims or ()) if isinstance(dim, str)]
+    ranges = {dim: Range(1, interface.longest or 1 if axis else 1) for axis, dim in free}
+    return named, dataclasses.replace(interface, dims={**ranges, **interface.dims})
 
 
 def _constant(builder: Builder, data: np.ndarray) -> Value:

@@ -16,14 +16,14 @@ from gpuconv.errors import InputError, ModelError, UnsupportedError, UsageError,
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import BOOL, INT64, DType
 from gpuconv.ir.expr import Const, Expr, as_index, choose, const, index_value, less
-from gpuconv.ir.graph import Graph, ancestors
+from gpuconv.ir.graph import Graph, Patch, ancestors
 from gpuconv.ir.index import Index, Poly, Symbol
 from gpuconv.ir.interpreter import evaluate
 from gpuconv.ir.liveness import without_dead_statements
 from gpuconv.ir.nodes import Constant, Foreign, Input, Map, Node, Operand, Reduce, neutral
 from gpuconv.ir.ops import Arithmetic
 from gpuconv.ir.recorder import SMALL_ELEMENTS, Recorder
-from gpuconv.ir.shape import Shape, describe, max_elements
+from gpuconv.ir.shape import Shape, axes, describe, max_elements
 from gpuconv.ir.tabulation import simplest
 from gpuconv.options import Interface
 
@@ -34,6 +34,7 @@ class Builder(Recorder):
     def __init__(self, interface: Interface | None = None) -> None:
         super().__init__(interface)
         self._count = 0
+        self._patches: dict[Node, Patch] = {}
 
     def finish(self, outputs: Mapping[str, Value]) -> Graph:
         symbols = (symbol for node in self._inputs for dim in node.shape for symbol in ix.symbols(dim))
@@ -49,6 +50,7 @@ class Builder(Recorder):
             guards=tuple(self._guards.values()),
             control=tuple(self.frame.statements),
             notices=tuple(dict.fromkeys(self.notices)),
+            patches=self._patches,
         )
         return without_dead_statements(graph)
 
@@ -77,9 +79,16 @@ class Builder(Recorder):
             return self.full(shape, neutral(op, operand.body.dtype).value, operand.body.dtype)
         if ix.product(extents) == 1:
             return self.map(shape, lambda *position: operand.at([*position, *[0] * len(extents)]))
+        if op == "add" and isinstance(operand.body, Const) and operand.body.dtype.kind == "i":  # as over a full mask
+            return self.map(shape, lambda *_: operand.body * index_value(ix.product(extents), operand.body.dtype))
         if operand.body.dtype == BOOL:
             op = {"add": "max", "mul": "min"}.get(op, op)
         return self.add(Reduce(operands=(operand,), op=op, count=len(extents), sources=self.sources))
+
+    def patched(self, result: Value, base: Value, updates: Operand, position: Callable[..., Sequence[Index]]) -> Value:
+        """Note that `result` is `base` with the updates at their positions, so that state can be changed in place."""
+        self._patches[result.node] = Patch(base.node, updates, tuple(position(*axes(updates.shape))))
+        return result
 
     def add(self, node: Node) -> Value:
         """Take in a node, evaluating it now if it is shape arithmetic."""

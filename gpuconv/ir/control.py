@@ -36,11 +36,23 @@ class Read:
 
 @dataclass(frozen=True)
 class Store:
-    """A value for a variable. With a `start` it is written there, and the rest of the variable is kept."""
+    """A value for a variable. With a `start` it is written there, and the rest of the variable is kept.
+
+    With `rows`, the value is [count, width], and its row n goes to row `rows[n]` of the variable at that width.
+    """
 
     variable: Node
     value: Node
     start: tuple[Index, ...] | None = None
+    rows: Node | None = None
+
+    @property
+    def needs(self) -> tuple[Node, ...]:
+        return (self.value, self.rows) if self.rows else (self.value,)
+
+    @property
+    def adds_rows(self) -> bool:
+        return bool(self.rows) or any(self.start or ())
 
 
 @dataclass(frozen=True)
@@ -88,7 +100,7 @@ def statements(block: Iterable[Statement]) -> Iterator[Statement]:
 def needs(statement: Statement) -> tuple[Node, ...]:
     """The nodes that the statement itself has to compute."""
     if isinstance(statement, Assign):
-        return tuple(store.value for store in statement.stores)
+        return tuple(node for store in statement.stores for node in store.needs)
     return (
         (statement.node,) if isinstance(statement, Read) else statement.nodes if isinstance(statement, Compute) else ()
     )

@@ -34,6 +34,7 @@ class Expr(Arithmetic, Interned):
     loads: tuple[Load, ...]  # distinct, in the order of evaluation
     depth: int
     lookups: tuple[Lookup, ...] = ()
+    has_checks = False
     children: tuple[Expr, ...]  # the arguments, and what the lookups read
 
     def _describe(self, dtype: DType, args: tuple[Expr, ...] = (), indices: tuple[Index, ...] = ()) -> None:
@@ -57,6 +58,8 @@ class Expr(Arithmetic, Interned):
                 loads = tuple(dict.fromkeys(loads + child.loads)) if loads else child.loads
             if child.depth > depth:
                 depth = child.depth
+            if child.has_checks:
+                self.has_checks = True
         self.loads, self.depth = loads, depth + 1
 
     @cached_property
@@ -67,10 +70,6 @@ class Expr(Arithmetic, Interned):
     @cached_property
     def operations(self) -> int:
         return sum(isinstance(part, Op) for part in walk(self))
-
-    @cached_property
-    def has_checks(self) -> bool:
-        return any(isinstance(part, Check) for part in walk(self))
 
     @classmethod
     def apply(cls, name: str, *args: Any, dtype: DType | None = None) -> Expr:
@@ -158,7 +157,7 @@ class Check(Expr):
     """A value, and a condition without which the run fails."""
 
     def _setup(self, condition: Expr, value: Expr, message: str) -> None:
-        self.message = message
+        self.message, self.has_checks = message, True
         self._describe(value.dtype, (condition, value))
 
     def rebuild(self, args: Sequence[Expr], indices: Sequence[Index]) -> Expr:
@@ -356,6 +355,15 @@ def transform(
         return result
 
     return visit(x)
+
+
+def substituted(x: Index, values: Mapping[Any, Index]) -> Index:
+    """As `index.substitute`, also within what its lookups read."""
+    if not any(isinstance(var, Lookup) for var in ix.variables(x)):
+        return ix.substitute(x, values)
+    result = as_index(transform(index_value(x), values))
+    assert result is not None
+    return result
 
 
 def replace_loads(x: Expr, rule: Callable[[Load], Expr | None]) -> Expr:

@@ -18,6 +18,15 @@ Uses: TypeAlias = Counter[Node]  # how many nodes and outputs read each node
 Rule: TypeAlias = Callable[[Node, Uses], Node | None]
 
 
+@dataclass(frozen=True)
+class Patch:
+    """Says of a Map that it is `base`, but for each of `updates` at a `position`, which is in the updates' axes."""
+
+    base: Node
+    updates: Operand
+    position: tuple[Index, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     inputs: tuple[Input, ...]
@@ -33,6 +42,7 @@ class Graph:
     filled: Mapping[str, Index] = field(default_factory=dict)  # of each state that grows: the rows that a run needs
     derived: Mapping[str, Index] = field(default_factory=dict)  # the sizes of symbols that follow from a picture's
     placements: Mapping[str, tuple[Index, ...]] = field(default_factory=dict)  # of pictures, as the manifest has them
+    patches: Mapping[Node, Patch] = field(default_factory=dict)  # as imported: any rewrite forgets them
 
     @property
     def program(self) -> Block:
@@ -88,15 +98,18 @@ class Graph:
         """The graph with new inputs and outputs. The new nodes must already read one another."""
         if not replaced:
             return self
-        graph = self.with_stores(
-            lambda s: [Store(replaced.get(s.variable, s.variable), replaced.get(s.value, s.value), s.start)]
-        )
+
+        def new(node: Node) -> Node:
+            return replaced.get(node, node)
+
+        graph = self.with_stores(lambda s: [Store(new(s.variable), new(s.value), s.start, s.rows and new(s.rows))])
         return dataclasses.replace(
             graph,
-            pinned=tuple(replaced.get(node, node) for node in self.pinned),
-            control=with_reads(graph.control, lambda node: replaced.get(node, node)),
-            inputs=tuple(new if isinstance(new := replaced.get(old), Input) else old for old in self.inputs),
-            outputs={name: replaced.get(node, node) for name, node in self.outputs.items()},
+            pinned=tuple(map(new, self.pinned)),
+            control=with_reads(graph.control, new),
+            inputs=tuple(fresh if isinstance(fresh := new(old), Input) else old for old in self.inputs),
+            outputs={name: new(node) for name, node in self.outputs.items()},
+            patches={},
         )
 
 

@@ -74,10 +74,14 @@ class Interpreter:
                     raise InputError(f"{statement.message} (it is {results[0]})")
                 self.sizes[symbol.name] = int(results[0])
             elif isinstance(statement, Assign):
-                for store, value in zip(statement.stores, results):
+                computed = dict(zip(needs(statement), results))
+                for store, value in ((store, computed[store.value]) for store in statement.stores):
                     start = self.concrete(store.start or (0,) * value.ndim)
                     whole = self.values[store.variable] = self.values[store.variable].copy()
-                    whole[tuple(slice(at, at + size) for at, size in zip(start, value.shape))] = value
+                    if store.rows:
+                        whole.reshape(-1, value.shape[1])[computed[store.rows]] = value
+                    else:
+                        whole[tuple(slice(at, at + size) for at, size in zip(start, value.shape))] = value
                 self.sizes |= {symbol.name: ix.evaluate(size, self.sizes) for symbol, size in statement.sizes}
             elif isinstance(statement, If):
                 self.execute(statement.then if ix.evaluate(statement.condition, self.sizes) else statement.otherwise)

@@ -35,9 +35,8 @@ def _format_block(block: Block, names: Mapping[Node, str], indent: str = "") -> 
             lines.append(f"read {statement.symbol or 'status'} from {names[statement.node]}")
         elif isinstance(statement, Assign):
             for store in statement.stores:
-                lines.append(
-                    f"{names[store.variable]}{describe(store.start) if store.start else ''} := {names[store.value]}"
-                )
+                place = f"[{names[store.rows]}]" if store.rows else describe(store.start) if store.start else ""
+                lines.append(f"{names[store.variable]}{place} := {names[store.value]}")
             lines += [f"{symbol} := {size}" for symbol, size in statement.sizes]
         elif isinstance(statement, If):
             lines += [f"if {statement.condition}:", *_format_block(statement.then, names, "    ")]

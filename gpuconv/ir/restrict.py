@@ -42,7 +42,7 @@ def restrict(graph: Graph, maxima: Mapping[Symbol, int]) -> Graph:
             replaced[node] = new
 
     def store(old: Store) -> Store:
-        return Store(old.variable, old.value, old.start and tuple(map(size, old.start)))
+        return dataclasses.replace(old, start=old.start and tuple(map(size, old.start)))
 
     def statement(old: Statement) -> Statement:
         if isinstance(old, If):

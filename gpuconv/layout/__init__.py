@@ -11,6 +11,7 @@ from gpuconv.ir.expr import Expr, all_of, choose, const, within
 from gpuconv.ir.graph import Graph, Uses
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Attention, Foreign, Map, Node, Operand, Rows
+from gpuconv.ir.shape import max_elements
 from gpuconv.ir.verifier import verify
 from gpuconv.layout.axis_order import choose_axis_orders, has_strided_rows
 from gpuconv.layout.compress import compress_weights
@@ -21,6 +22,7 @@ from gpuconv.layout.tables import tie_tables
 from gpuconv.layout.weights import lay_out_weights
 from gpuconv.options import Destination
 from gpuconv.passes import clean
+from gpuconv.passes.state.scatters import without_rows
 
 
 def lay_out(graph: Graph, destination: Destination, fired: Counter[str]) -> Graph:
@@ -34,19 +36,34 @@ def lay_out(graph: Graph, destination: Destination, fired: Counter[str]) -> Grap
         lacks_template = isinstance(node, Rows | Attention | Foreign) and not traits.workgroups
         return expand_fully(node) if lacks_template or has_strided_rows(node) else None
 
-    graph = choose_axis_orders(graph)
+    def placeable(store: Store) -> list[Store]:
+        """Only a kernel that may write anywhere in a tensor, which is in one piece, can follow the data."""
+        whole = max(4 * max_elements(node.shape) for node in (store.variable, store.value)) <= destination.piece_bytes()
+        store = without_rows(store) if store.rows and (traits.texels or not whole) else store
+        return [store if not traits.texels or (whole and _is_run_of_texels(store)) else _as_whole(store)]
+
+    graph = choose_axis_orders(graph.with_stores(placeable))
     if (expanded := graph.rewrite(expand_heavy_node, fired)) is not graph:
         graph = choose_axis_orders(expanded)
     graph = clean(clean(graph.rewrite(lower_conv, fired)).rewrite(flatten_batches))
     graph = assign_encodings(compress_weights(tie_tables(graph, fired), destination, fired), destination)
     graph = lay_out_weights(graph, destination, fired)
     if traits.texels:
-        graph = clean(checks_as_output(dataclasses.replace(graph.with_stores(_as_whole), filled={})))
+        whole = {s.variable for s in graph.stores if s.value.shape == s.variable.shape}
+        full = {node.name for node in graph.inputs if node in whole}
+        filled = {name: rows for name, rows in graph.filled.items() if name not in full}
+        graph = clean(checks_as_output(dataclasses.replace(graph, filled=filled)))
     verify(graph)
     return graph
 
 
-def _as_whole(store: Store) -> list[Store]:
+def _is_run_of_texels(store: Store) -> bool:
+    variable = store.variable
+    rows = store.value.shape[1:] == variable.shape[1:] and max_elements(variable.shape[1:]) % 4 == 0
+    return rows and not any((store.start or ())[1:])
+
+
+def _as_whole(store: Store) -> Store:
     """A draw writes whole texels, so a variable takes a value of its own shape, which repeats the rows it keeps."""
     variable, value = store.variable, store.value
 
@@ -55,4 +72,4 @@ def _as_whole(store: Store) -> list[Store]:
         rest = variable.at(i) if store.start else const(0, value.dtype)
         return choose(all_of(list(map(within, place, value.shape))), value.at(place), rest)
 
-    return [Store(variable, Map.of(Operand.trace(variable.shape, element), value.sources[-1:]))]
+    return Store(variable, Map.of(Operand.trace(variable.shape, element), value.sources[-1:]))

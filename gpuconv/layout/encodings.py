@@ -81,7 +81,7 @@ def _half_state(graph: Graph, tame: set[Node]) -> set[Node]:
     for store in graph.stores:
         stores.setdefault(store.variable, []).append(store)
     state = [node for node in graph.inputs if isinstance(node, Variable)]
-    caches = {node for node, own in stores.items() if all(any(s.start or ()) and s.value in tame for s in own)}
+    caches = {node for node, own in stores.items() if all(s.adds_rows and s.value in tame for s in own)}
     return {node for node in state if node.declared == FLOAT16 or (node in caches and not node.shared)}
 
 

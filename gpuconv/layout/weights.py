@@ -27,7 +27,8 @@ def lay_out_weights(graph: Graph, destination: Destination, fired: Counter[str])
     tables = {load.node for node in graph.nodes for load in embeddings(node)}
     families = _projections(graph) if destination.traits.workgroups else {}
     laid: dict[Operand, Operand | None] = {}
-    merged: dict[Operand, Node] = {}
+    merged: dict[tuple[Operand, Operand], Node] = {}
+    joints: dict[Operand, Operand] = {}
     tied: dict[Node, Operand] = {}
 
     def merge_projections(node: Node, uses: Uses) -> Node | None:
@@ -43,14 +44,16 @@ def lay_out_weights(graph: Graph, destination: Destination, fired: Counter[str])
         if not isinstance(node, MatMul) or not (family := families.get(node.operands[1])):
             return None
         weights = [member.operands[1] for member in family]
-        if weights[0] not in merged:
-            merged[weights[0]] = MatMul(
-                operands=(node.operands[0], joined(list(family.values())).laid(order)),
+        if weights[0] not in joints:
+            joints[weights[0]] = joined(list(family.values())).laid(order)
+        if (pair := (node.operands[0], joints[weights[0]])) not in merged:
+            merged[pair] = MatMul(
+                operands=pair,
                 sources=merge_sources(*(member.sources for member in family)),
                 encoding=max((member.encoding for member in family), key=lambda encoding: encoding.bits),
             )
         start = sum(other.shape[2] for other in weights[: weights.index(node.operands[1])])
-        return Map.of(Operand.trace(node.shape, lambda g, m, n: merged[weights[0]].at([g, m, start + n])))
+        return Map.of(Operand.trace(node.shape, lambda g, m, n: merged[pair].at([g, m, start + n])))
 
     def pack_weights(node: Node, uses: Uses) -> Node | None:
         if not isinstance(node, MatMul):
@@ -102,21 +105,23 @@ def _laid(weights: Operand, order: str) -> Operand | None:
 def _projections(graph: Graph) -> dict[Operand, dict[Node, Matrix]]:
     """For the weights of each product that feeds attention or a cache, all such products of the same input."""
     ends = [source for node in graph.nodes if isinstance(node, Attention) for source in node.inputs]
-    ends += [store.value for store in graph.stores if any(store.start or ()) and isinstance(store.variable, Variable)]
+    ends += [store.value for store in graph.stores if store.adds_rows and isinstance(store.variable, Variable)]
     for _ in range(_MAX_STEPS_TO_ATTENTION):
         ends = list(dict.fromkeys(s for end in ends for s in (end.inputs if isinstance(end, Map | Rows) else [end])))
     groups: dict[tuple[object, ...], dict[Node, Matrix]] = {}
     for node in sorted((end for end in ends if isinstance(end, MatMul)), key=graph.nodes.index):
         a, b = node.operands
-        own = all(graph.uses[source] == 1 for source in b.inputs)
-        if own and b.shape[2] % 4 == 0 and _is_worth_packing(b) and (matrix := matrix_of(b)):
+        if b.shape[2] % 4 == 0 and _is_worth_packing(b) and (matrix := matrix_of(b)):
             groups.setdefault((a, matrix.kind), {})[node] = matrix
-    return {
-        node.operands[1]: group
-        for group in groups.values()
-        if len(group) > 1 and sum(matrix.bytes for matrix in group.values()) <= _MAX_MERGED_BYTES
-        for node in group
-    }
+    # Weights are stored once, so all their readers must merge alike, as the two sides of a merged decoder do.
+    alike = Counter(frozenset(node.operands[1] for node in group) for group in groups.values())
+    families = {}
+    for group in groups.values():
+        readers = alike[frozenset(node.operands[1] for node in group)]
+        own = {n: matrix for n, matrix in group.items() if all(graph.uses[s] == readers for s in n.operands[1].inputs)}
+        if len(own) > 1 and sum(matrix.bytes for matrix in own.values()) <= _MAX_MERGED_BYTES:
+            families |= {node.operands[1]: own for node in own}
+    return families
 
 
 def _along_depth(node: MatMul, right: Operand | None) -> Node:

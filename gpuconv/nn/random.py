@@ -16,7 +16,7 @@ def uniform(builder: Builder, shape: Sequence[Index], seed: str) -> Value:
     """float32 in (0, 1), with neither end."""
     key = zlib.crc32(seed.encode())
     counters = builder.map(shape, lambda *i: index_value(flatten(i, shape), UINT32))
-    bits = _scramble(_scramble(counters ^ 0x9E3779B9) ^ key)
+    bits = scramble(scramble(counters ^ 0x9E3779B9) ^ key)
     return ((bits >> 9).cast(FLOAT32) + 0.5) * 2.0**-23
 
 
@@ -26,7 +26,7 @@ def normal(builder: Builder, shape: Sequence[Index], seed: str) -> Value:
     return radius * ops.cos(math.tau * uniform(builder, shape, f"{seed} angle"))
 
 
-def _scramble(x: Value) -> Value:
+def scramble(x: Value) -> Value:
     """MurmurHash3's finaliser: each bit of x flips about half the bits of the result."""
     x = (x ^ (x >> 16)) * 0x85EBCA6B
     x = (x ^ (x >> 13)) * 0xC2B2AE35

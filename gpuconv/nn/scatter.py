@@ -15,7 +15,7 @@ from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.dtypes import BOOL, INT32, is_float
 from gpuconv.ir.expr import Expr, all_of, choose, const, index_value, less, lookup
 from gpuconv.ir.index import Index
-from gpuconv.ir.nodes import neutral
+from gpuconv.ir.nodes import Operand, neutral
 from gpuconv.ir.shape import describe, flatten, unflatten
 from gpuconv.nn import sort
 from gpuconv.nn.arithmetic import floor_mod, widen
@@ -74,7 +74,20 @@ def scatter_nd(x: Value, indices: Value, updates: Value, reduction: str = "none"
     count, width = ix.product(lead), ix.product(x.shape[depth:])
     places = reshape(x, (1, ix.product(x.shape[:depth]), width))
     y = scatter(places, builder.map((1, count), target), reshape(updates, (1, count, width)), reduction)
-    return reshape(y, x.shape)
+    if reduction != "none" or indices.is_constant:
+        return reshape(y, x.shape)
+
+    def update(*i: Index) -> Expr:
+        value = updates[i]
+        for n, extent in enumerate(x.shape[:depth]):
+            value = checked(builder, indices[*i[: len(lead)], n], extent, value)
+        return value
+
+    def position(*i: Index) -> list[Index]:
+        picked = ((indices[*i[: len(lead)], n], extent) for n, extent in enumerate(x.shape[:depth]))
+        return [*(lookup(from_front(index, extent), extent) for index, extent in picked), *i[len(lead) :]]
+
+    return builder.patched(reshape(y, x.shape), x, Operand.trace(updates.shape, update), position)
 
 
 def scatter(x: Value, targets: Value, updates: Value, reduction: str = "none") -> Value:

@@ -1,12 +1,13 @@
 """Constant folding, common subexpressions, and views."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
 from gpuconv.errors import InputError, ModelError
 from gpuconv.ir import index as ix
-from gpuconv.ir.expr import Choose, Const, Expr, Load, const, walk
+from gpuconv.ir.expr import Check, Choose, Const, Expr, Load, check, const, transform, walk
 from gpuconv.ir.graph import Uses, inline
 from gpuconv.ir.interpreter import evaluate
 from gpuconv.ir.nodes import Codes, Constant, Foreign, Map, Node, Operand, Quantized, Weights
@@ -101,7 +102,19 @@ class Deduplicate:
         if isinstance(node, Constant) and node.data.size <= _SMALL_ELEMENTS:
             key = (node.dtype, node.data.dtype, node.shape, node.encoding, node.data.tobytes())
         elif node.operands:
-            key = node.structure
+            key = _without_messages(node).structure
         else:
             return None
         return self._seen.setdefault(key, node)
+
+
+def _without_messages(node: Node) -> Node:
+    """Layers that make the same check word it each in their own name. The first of them would fail first."""
+    if not any(operand.body.has_checks for operand in node.operands):
+        return node
+
+    def unworded(x: Expr) -> Expr | None:
+        return check(x.args[0], x.args[1], "") if isinstance(x, Check) else None
+
+    operands = tuple(Operand(operand.shape, transform(operand.body, rule=unworded)) for operand in node.operands)
+    return dataclasses.replace(node, operands=operands)

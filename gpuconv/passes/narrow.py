@@ -25,11 +25,12 @@ _MAY_OVERFLOW = frozenset(["add", "sub", "mul", "neg", "abs", "pow", "shl", "cas
 def narrow(graph: Graph) -> Graph:
     replaced: dict[Node, Node] = {}
     wide = {node.dtype.name for node in [*graph.inputs, *graph.nodes] if node.dtype.itemsize == 8 and _is_data(node)}
+    exact = _read_exactly(graph)
     for node in dict.fromkeys([*graph.inputs, *graph.nodes]):
         parts = [part for operand in node.operands for part in walk(operand.body)]
         types = {node.dtype, *(part.dtype for part in parts)}
         plain = all(dtype == device_type(dtype) for dtype in types) and not any(map(_may_wrap, parts))
-        new = with_inputs(node, replaced) if plain else _narrow_node(node, replaced)
+        new = with_inputs(node, replaced) if plain else _narrow_node(node, replaced, node in exact)
         if new is not node:
             replaced[node] = new
     notices = [
@@ -41,6 +42,26 @@ def narrow(graph: Graph) -> Graph:
     return dataclasses.replace(graph.replacing(replaced), notices=(*graph.notices, *notices))
 
 
+def _read_exactly(graph: Graph) -> set[Node]:
+    """The float16 tensors that are not only added and multiplied. Those operations keep 32 bits of their own results,
+    so rounding a cast for their sake would cost time and gain no agreement."""
+    exact = set(graph.roots)
+    for node in reversed(graph.nodes):
+        if isinstance(node, MatMul | Conv) or not any(source.dtype == FLOAT16 for source in node.inputs):
+            continue
+        pending = [(operand.body, node in exact or not isinstance(node, Map)) for operand in node.operands]
+        seen = set()
+        while pending:
+            x, matters = pair = pending.pop()
+            if isinstance(x, Load) and matters:
+                exact.add(x.node)
+            if pair not in seen and x.loads:
+                seen.add(pair)
+                rounds = x.name not in ("add", "mul") if isinstance(x, Op) else matters
+                pending += ((child, rounds) for child in x.children)
+    return exact
+
+
 def _is_data(node: Node) -> bool:
     """Constants and sizes are known to fit, or are refused."""
     return is_float(node.dtype) or isinstance(node, Input) or bool(node.inputs)
@@ -50,7 +71,7 @@ def _may_wrap(x: Expr) -> bool:
     return any(overflow.may_wrap(index, isinstance(x, Load)) for index in x.indices)
 
 
-def _narrow_node(node: Node, replaced: dict[Node, Node]) -> Node:
+def _narrow_node(node: Node, replaced: dict[Node, Node], exact: bool) -> Node:
     dtype = device_type(node.dtype)
     where = node.sources[-1] if node.sources else "a constant"
     if isinstance(node, Input):
@@ -66,6 +87,9 @@ def _narrow_node(node: Node, replaced: dict[Node, Node]) -> Node:
         return dataclasses.replace(node, data=node.data.astype(dtype))
     _require_positions_fit(node, where)
     convert = _Converter(replaced, where)
+    body = node.body if isinstance(node, Map) else None
+    if not exact and isinstance(body, Op) and (body.name, body.dtype, body.args[0].dtype) == ("cast", FLOAT16, FLOAT32):
+        return dataclasses.replace(node, operands=(Operand(node.shape, convert(body.args[0])),))
     new = dataclasses.replace(node, operands=tuple(Operand(o.shape, convert(o.body)) for o in node.operands))
     sums = isinstance(node, MatMul | Conv) or (isinstance(node, Reduce) and node.op in ("add", "mul"))
     if sums and node.dtype.itemsize == 8:

@@ -25,7 +25,9 @@ from gpuconv.runtime.adapters import Adapter
 from gpuconv.runtime.session import Session
 from gpuconv.schedule import Scheduler
 from gpuconv.schedule.classes import whole_range
+from gpuconv.schedule.few_rows import as_matvec
 from gpuconv.schedule.tiling.choose import choose_tile, possible_tiles
+from gpuconv.schedule.tiling.few_tiles import has_few_rows
 from gpuconv.schedule.tiling.gemm_tiles import ranked_gemms
 from gpuconv.schedule.tiling.signature import signature
 from gpuconv.schedule.tiling.tiles import Choice
@@ -97,8 +99,9 @@ def _subjects(graphs: Sequence[Graph], destination: Destination, tuning: Tuning)
         for schedule in (each for each in scheduler.schedules() if not each.variant.features):
             sized, variant = scheduler.graph_for(schedule.sizes), schedule.variant
             for node in filter(_can_be_tuned, sized.nodes):
-                if (key := signature(node, variant)) not in subjects:
-                    usual, *others = _candidates(node, variant)
+                scheduled = as_matvec(node) if has_few_rows(node, variant) else node
+                if (key := signature(scheduled, variant)) not in subjects:
+                    usual, *others = _candidates(scheduled, variant)
                     fresh = [choice for choice in [usual, *others] if choice not in tuning.trials.get(key, {})]
                     sizes = variant.samples[len(variant.samples) // 2]
                     subjects[key] = _Subject(key, _alone(node, sized), sizes, 0, iter(fresh), usual)

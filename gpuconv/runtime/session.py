@@ -1,6 +1,7 @@
 """A bundle, loaded onto an adapter."""
 
 import dataclasses
+import math
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
@@ -12,12 +13,13 @@ import numpy as np
 from gpuconv.bundle import Bundle
 from gpuconv.bundle.manifest import Entry, Plan, Variant, largest_sizes, widest
 from gpuconv.bundle.manifest import Tensor as Description
-from gpuconv.errors import DeviceError, Error, UsageError
+from gpuconv.errors import DeviceError, Error, InputError, UsageError
 from gpuconv.progress import Progress, quiet
 from gpuconv.runtime.adapters import Adapter, choose_adapter
 from gpuconv.runtime.device import Device, Future, Tensor
 from gpuconv.runtime.device.futures import Stream, in_order
 from gpuconv.runtime.device.tensor import Faults, raise_faults
+from gpuconv.runtime.generation import Hook, Sampling, checked_tokens, generate, require_number
 from gpuconv.runtime.pictures import Region, find_region
 from gpuconv.runtime.process import require_driver
 from gpuconv.runtime.program import Program, check_guards
@@ -240,12 +242,72 @@ class Session:
         """The shape of each input that the device keeps from the last run."""
         return dict(self._state.shapes)
 
+    @property
+    def length(self) -> int:
+        """The rows of the state that grows: for a decoder, the tokens in its cache."""
+        return self._state.rows(self.manifest)
+
     def reset(self) -> None:
         """Forget the state. The next run starts from zeros, with no rows along an axis that grows."""
         self._later.finish()
         with self._lock:
             self._state.reset()
             self._faults = ()
+
+    def rewind(self, length: int) -> None:
+        """Keep at most that many rows of the state that grows, as if the later ones had never been added."""
+        require_number("the length", length, 0, math.inf, whole=True)
+        self._later.finish()
+        with self._lock:
+            self._state.rewind(self.manifest, length)
+
+    def generate(
+        self,
+        ids: Iterable[int],
+        *,
+        max_tokens: int | None = None,
+        temperature: float = 1.0,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        repetition_penalty: float = 1.0,
+        seed: int | None = None,
+        stop: Iterable[int] | None = None,
+        source: Mapping[str, Any] | None = None,
+        process_logits: Hook | None = None,
+    ) -> Iterator[int]:
+        """The tokens that follow a prompt, up to a `stop` token, which is not given, or a full context.
+
+        The prompt is the whole text so far: what it shares with the last one is not computed again. A temperature of 0
+        takes the best token. `source` has the inputs of an encoder. `process_logits` is called with each step's logits
+        and all tokens so far, and may change the logits or give others.
+        """
+        if not (decoder := self.manifest.decoder):
+            raise UsageError("generate needs a decoder; convert the model with --context")
+        sampling = Sampling(temperature, top_k, top_p, repetition_penalty, seed)
+        require_number(
+            "max_tokens", most := decoder.context if max_tokens is None else max_tokens, 0, math.inf, whole=True
+        )
+        prompt = checked_tokens("the prompt", ids, decoder)
+        stops = set(checked_tokens("stop", decoder.stop if stop is None else stop, decoder))
+        if not 0 < len(prompt) <= decoder.context:
+            raise InputError(f"the prompt has {len(prompt)} tokens, and must have from 1 to {decoder.context}")
+        if source is not None and not decoder.before:
+            raise UsageError("source is for a model with an encoder, and this one has none")
+        if source is None and decoder.before and not self._state.shapes:
+            raise UsageError("give the encoder's inputs as source")
+        return generate(self, self._state, decoder, sampling, process_logits, prompt, most, stops, source)
+
+    def _chained(self, entry: str | None, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """A run whose outputs stay on the device, where they can."""
+        self._later.finish()
+        return self._run(self._entries[entry or self.manifest.entry], inputs, bool(self.device))
+
+    @staticmethod
+    def _awaited(value: Any) -> Callable[[], np.ndarray]:
+        if not isinstance(value, Tensor):
+            return lambda: value
+        future = _fetch({"": value}, value.device, value._faults)
+        return lambda: future.result()[""]
 
     def close(self) -> None:
         """Finish the runs that were started, and free the model's memory."""

@@ -10,13 +10,14 @@ from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
 from gpuconv.ir.control import Block
 from gpuconv.ir.graph import Graph
-from gpuconv.ir.nodes import Node
+from gpuconv.ir.nodes import Attention, Node
 from gpuconv.ir.restrict import restrict
 from gpuconv.ir.verifier import verify
 from gpuconv.options import Destination
 from gpuconv.passes import clean
 from gpuconv.progress import Progress, quiet
 from gpuconv.schedule.classes import SizeClass, quicker_classes, smaller_ranges, whole_range
+from gpuconv.schedule.few_rows import for_few_rows, without_copies
 from gpuconv.schedule.flow import Flow, pin_invariants
 from gpuconv.schedule.foreign import store_foreign_operands
 from gpuconv.schedule.fuse import fuse, own_outputs
@@ -26,6 +27,7 @@ from gpuconv.schedule.split_k import SplitK
 from gpuconv.schedule.splitting.splitter import Piece, Splitter, Stored
 from gpuconv.schedule.splitting.watchdog import in_short_dispatches, most_flops
 from gpuconv.schedule.tiling.choose import choose_tile, expand_untiled
+from gpuconv.schedule.tiling.few_tiles import has_few_queries, key_parts
 from gpuconv.schedule.tiling.signature import is_tuned_as_a_whole
 from gpuconv.schedule.variant import Variant
 
@@ -100,7 +102,8 @@ class Scheduler:
 
     def graph_for(self, sizes: SizeClass) -> Graph:
         graph = restrict(self.graph, sizes.maxima)
-        return expand_untiled(graph if graph is self.graph else clean(graph), next(self._variants(sizes)))
+        graph = expand_untiled(graph if graph is self.graph else clean(graph), next(self._variants(sizes)))
+        return graph if self.destination.traits.workgroups else without_copies(graph)
 
     def for_class(self, sizes: SizeClass) -> list[Schedule]:
         """One for each GPU and set of features. Those that choose the same algorithms share all but their tiles."""
@@ -111,7 +114,13 @@ class Scheduler:
         for variant in self._variants(sizes):
             self._progress(f"scheduling for {variant.target}", 0, None)
             split_k = SplitK(graph, variant)
-            key = split_k.key, min(most_flops(variant.gpu), work)
+            few = [n for n in graph.nodes if isinstance(n, Attention) and has_few_queries(n, variant)]
+            key = (
+                split_k.key,
+                min(most_flops(variant.gpu), work),
+                tuple(key_parts(n, variant) for n in few),
+                bool(variant.tuning),
+            )
             if key not in arranged:
                 fired = Counter(self._fired)
                 arranged[key] = self._arrange(split_k.apply(fired), variant, sizes, fired)
@@ -129,12 +138,15 @@ class Scheduler:
         splitter = Splitter(graph, variant, self._pieces)
         graph = splitter.run()
         verify(graph)
+        graph, became = for_few_rows(graph, variant, fired) if variant.traits.workgroups else (graph, {})
         kernels = form_kernels(graph, variant)
         if variant.traits.workgroups:  # a draw can be cut at run time, and a CPU has no watchdog
             kernels = [part for kernel in kernels for part in in_short_dispatches(kernel, most_flops(variant.gpu))]
         flow = Flow(graph, kernels, variant)
         splitter.require_room(flow.steps)
-        pieces = splitter.inputs, splitter.outputs, splitter.notes, splitter.labels
+        outputs = [[Piece(became.get(p.node, p.node), p.start) for p in pieces] for pieces in splitter.outputs]
+        labels = {became.get(node, node): label for node, label in splitter.labels.items()}
+        pieces = splitter.inputs, outputs, splitter.notes, labels
         return Schedule(variant, sizes, graph, flow.steps, flow.program, flow.loops, *pieces, fired)
 
 

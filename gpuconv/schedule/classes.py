@@ -64,7 +64,7 @@ def quicker_classes(graph: Graph, destination: Destination, within: SizeClass) -
     for node in graph.nodes:
         if isinstance(node, MatMul) and ix.symbols(node.shape[1]) and ix.symbols(node.shape[1]) <= within.maxima.keys():
             work[node.shape[1]] += ix.high(ix.product(node.shape) * node.depth)
-    if not work or destination.texels:
+    if not work or (destination.texels and not graph.filled):
         return []
     [(rows, _)] = work.most_common(1)
     least = max(ix.low(rows), 1)

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.control import Assign, Block, Compute, Guard, If, Loop, Read, Store, changes, needs, statements
-from gpuconv.ir.graph import Graph
+from gpuconv.ir.expr import lookup
+from gpuconv.ir.graph import Graph, merge_sources
 from gpuconv.ir.index import Symbol
 from gpuconv.ir.lanes import offset_of
 from gpuconv.ir.nodes import Map, Node
 from gpuconv.ir.shape import flatten, unflatten
 from gpuconv.options import Destination
 from gpuconv.schedule.kernel import Kernel, bindings_needed
+
+_SMALL = ("map", "rows", "layer_norm")
 
 
 @dataclass(frozen=True)
@@ -127,10 +130,12 @@ class Flow:
         writes = []
         for store in statement.stores:
             value, makers = store.value, self._writers.get(store.value, [])
+            first += store.needs[1:]
             direct = len(makers) == 1 and self._graph.uses[value] == counts[value] == 1
             if direct:  # a variable in float16 takes the status word too
                 bodies = [makers[0].epilogue, *(operand.body for operand in makers[0].anchor.operands)]
-                direct = bindings_needed(*bodies, output=store.variable) <= self._destination.max_bindings
+                needed = bindings_needed(*bodies, output=store.variable) + bool(store.rows)
+                direct = needed <= self._destination.max_bindings
             if direct and self._destination.texels:  # a fragment finds its place from the node that it computes
                 direct = isinstance(makers[0].anchor, Map)
             if direct and not self._destination.texels and _is_in_place(makers[0], store, written):
@@ -144,15 +149,30 @@ class Flow:
                 writes.append(_into_variable(Kernel.of(Map.of(value.read()), value.sources[-1:]), store))
         return (
             self._compute(first, ready)
-            + self._run(writes)
+            + self._run(_paired(writes, self._graph, self._destination))
             + ((Assign((), statement.sizes),) if statement.sizes else ())
         )
+
+
+def _paired(writes: list[Kernel], graph: Graph, destination: Destination) -> list[Kernel]:
+    """Two that add rows to state, as to a layer's keys and values, share a dispatch. The second must be a Map."""
+    result: list[Kernel] = []
+    for kernel in writes:
+        pair = sorted([*result[-1:], kernel], key=lambda each: isinstance(each.anchor, Map))
+        small = all(k.partial and k.output in graph.inputs and not k.twin and k.anchor.kind in _SMALL for k in pair)
+        if destination.traits.workgroups and len(pair) == 2 and small and isinstance(pair[1].anchor, Map):
+            both = dataclasses.replace(pair[0], twin=pair[1], sources=merge_sources(*(k.sources for k in pair)))
+            if len(both.inputs) + 3 <= destination.max_bindings and pair[0].output is not pair[1].output:
+                result[-1] = both
+                continue
+        result.append(kernel)
+    return result
 
 
 def _is_in_place(kernel: Kernel, store: Store, written: set[Node]) -> bool:
     """Whether the kernel reads each element of its variable just before it writes that same place."""
     variable, anchor = store.variable, kernel.anchor
-    if not isinstance(anchor, Map) or written.intersection(kernel.inputs) != {variable} or any(store.start or ()):
+    if not isinstance(anchor, Map) or written.intersection(kernel.inputs) != {variable} or store.adds_rows:
         return False
     loads = (load for load in anchor.body.loads if load.node is variable)
     return store.value.shape == variable.shape and all(offset_of(load) == kernel.offset for load in loads)
@@ -160,6 +180,10 @@ def _is_in_place(kernel: Kernel, store: Store, written: set[Node]) -> bool:
 
 def _into_variable(kernel: Kernel, store: Store) -> Kernel:
     variable, shape = store.variable, store.value.shape
+    if store.rows:
+        row, column = unflatten(kernel.offset, shape)
+        offset = lookup(store.rows.at([row]), ix.product(variable.shape) // shape[1]) * shape[1] + column
+        return dataclasses.replace(kernel, output=variable, offset=offset, partial=True)
     if shape == variable.shape and not any(store.start or ()):
         return dataclasses.replace(kernel, output=variable)
     position = [i + at for i, at in zip(unflatten(kernel.offset, shape), store.start or [0] * len(shape))]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from gpuconv.ir import index as ix
 from gpuconv.ir.control import with_reads
 from gpuconv.ir.expr import Expr, Load, replace
+from gpuconv.ir.few_rows import AttentionSum, MatVec
 from gpuconv.ir.graph import Graph, Uses, inline, with_inputs
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Attention, Map, MatMul, Node, Operand, Reduce, Rows
@@ -13,6 +14,7 @@ from gpuconv.ir.shape import axes, flatten, invert, max_elements
 from gpuconv.options import Destination
 from gpuconv.schedule.kernel import bindings_needed, result_of
 
+_HEAVY = MatMul | Attention | Reduce | Rows | MatVec | AttentionSum
 _MAX_DEPTH = 64
 _MAX_PARTS = 256
 _TINY = 1 << 15  # computing this many elements twice costs less than a dispatch
@@ -101,7 +103,7 @@ def find_anchor(node: Node, uses: Uses, destination: Destination) -> tuple[Load,
     """A load of a heavy node that this Map could be the epilogue of, and the Map's position in that node's axes."""
     if not isinstance(node, Map):
         return None
-    loads = [load for load in node.body.loads if isinstance(load.node, MatMul | Attention | Reduce | Rows)]
+    loads = [load for load in node.body.loads if isinstance(load.node, _HEAVY)]
     for load in sorted(loads, key=lambda load: -load.node.serial):
         anchor = load.node
         if uses[anchor] != 1 or sum(other.node is anchor for other in loads) > 1:

@@ -6,7 +6,8 @@ from functools import cached_property
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import DType, Encoding
-from gpuconv.ir.expr import Expr, Param
+from gpuconv.ir.expr import Expr, Param, index_value
+from gpuconv.ir.few_rows import MatVec
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Attention, Map, MatMul, Node, Reduce
 from gpuconv.ir.shape import axes, flatten
@@ -34,6 +35,7 @@ class Kernel:
     tile: Tile | None = None  # which is chosen last
     overwrites: Node | None = None  # an input whose memory the output takes over
     partial: bool = False  # other kernels write the rest of the output
+    twin: "Kernel | None" = None  # which writes another state, from further workgroups of the same dispatch
 
     @staticmethod
     def of(node: Node, sources: tuple[str, ...] = ()) -> "Kernel":
@@ -42,7 +44,13 @@ class Kernel:
 
     @cached_property
     def inputs(self) -> tuple[Node, ...]:
-        return tuple(dict.fromkeys([*self.anchor.inputs, *(load.node for load in self.epilogue.loads)]))
+        loads = *self.epilogue.loads, *index_value(self.offset).loads
+        twins = self.twin.inputs if self.twin else ()
+        return tuple(dict.fromkeys([*self.anchor.inputs, *(load.node for load in loads), *twins]))
+
+    @property
+    def outputs(self) -> tuple[Node, ...]:
+        return (self.output, self.twin.output) if self.twin else (self.output,)
 
     def with_tile(self, tile: Tile) -> "Kernel":
         return dataclasses.replace(self, tile=tile)
@@ -56,14 +64,16 @@ class Kernel:
     @property
     def hot_inputs(self) -> tuple[Node, ...]:
         """Those that an inner loop reads, and that run faster if bound read-only."""
-        return self.anchor.inputs if isinstance(self.anchor, MatMul | Attention) else ()
+        return self.anchor.inputs if isinstance(self.anchor, MatMul | Attention | MatVec) else ()
 
     @cached_property
     def flops(self) -> Index:
         anchor = self.anchor
-        total = ix.product(anchor.shape) * self.epilogue.operations
+        total = ix.product(anchor.shape) * self.epilogue.operations + (self.twin.flops if self.twin else 0)
         if isinstance(anchor, MatMul):
             return total + 2 * ix.product(anchor.shape) * anchor.depth
+        if isinstance(anchor, MatVec):
+            return total + 2 * ix.product(anchor.shape) * anchor.depth * len(anchor.rights)
         if isinstance(anchor, Attention):
             q, _, score, v = anchor.operands
             return total + ix.product(score.shape) * (2 * (q.shape[-1] + v.shape[-1]) + 4)
@@ -78,8 +88,13 @@ class Kernel:
             for load in body.loads:
                 reach[load.node] = reach.get(load.node, 0) + ix.product(shape)
         moved = [(self.output, ix.product(self.anchor.shape))]
-        moved += [(node, min(ix.product(node.shape), count, key=ix.high)) for node, count in reach.items()]
-        return sum(count * (node.encoding.bits // 8) for node, count in moved)
+        moved += [(node, _least(ix.product(node.shape), count)) for node, count in reach.items()]
+        return sum((count * (node.encoding.bits // 8) for node, count in moved), self.twin.traffic if self.twin else 0)
+
+
+def _least(whole: Index, read: Index) -> Index:
+    """A cache has a fixed size, of which a run reads a part."""
+    return ix.minimum(whole, read) if isinstance(whole, int) else min(whole, read, key=ix.high)
 
 
 def bindings_needed(*bodies: Expr, output: Node | None = None) -> int:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Hashable
 from typing import Generic, NoReturn, TypeVar
 
-from gpuconv.ir.expr import replace_loads
+from gpuconv.ir.expr import as_index, index_value, replace_loads
 from gpuconv.ir.graph import with_inputs
 from gpuconv.ir.nodes import Deferred, Input, Node, Weights
 from gpuconv.schedule.kernel import Kernel
@@ -23,14 +23,10 @@ class Distinct(Generic[T]):
 
     def written(self, kernel: Kernel, trait: Callable[[Node], Hashable] = lambda node: 0) -> tuple[T, dict[Node, Node]]:
         """What `write` gave, and for each of its stand-ins the tensor of this kernel."""
-        tensors = dict.fromkeys([*kernel.inputs, kernel.output])
+        tensors = dict.fromkeys([*kernel.inputs, *kernel.outputs])
         stand_ins = {node: self._stand_in(number, node, trait(node)) for number, node in enumerate(tensors)}
-        anchor, output = with_inputs(kernel.anchor, stand_ins), stand_ins[kernel.output]
-        epilogue = replace_loads(kernel.epilogue, lambda load: stand_ins[load.node].at(load.indices))
-        overwrites = kernel.overwrites and stand_ins[kernel.overwrites]
-        key = anchor.structure, epilogue, kernel.offset, kernel.origin, repr(kernel.tile), output, overwrites
-        if key not in self._written:
-            alike = dataclasses.replace(kernel, anchor=anchor, epilogue=epilogue, output=output, overwrites=overwrites)
+        alike = _over(kernel, stand_ins)
+        if (key := _structure(alike)) not in self._written:
             self._written[key] = self._write(alike)
         return self._written[key], {new: old for old, new in stand_ins.items()}
 
@@ -41,6 +37,27 @@ class Distinct(Generic[T]):
             new = Deferred(**common, compute=_no_values) if key[-2] else Input(**common, name="")  # type: ignore[arg-type]
             self._stand_ins[key], self.traits[new] = new, trait
         return self._stand_ins[key]
+
+
+def _over(kernel: Kernel, stand_ins: dict[Node, Node]) -> Kernel:
+    epilogue, offset = (
+        replace_loads(x, lambda load: stand_ins[load.node].at(load.indices))
+        for x in (kernel.epilogue, index_value(kernel.offset))
+    )
+    return dataclasses.replace(
+        kernel,
+        anchor=with_inputs(kernel.anchor, stand_ins),
+        epilogue=epilogue,
+        offset=as_index(offset) or 0,
+        output=stand_ins[kernel.output],
+        overwrites=kernel.overwrites and stand_ins[kernel.overwrites],
+        twin=kernel.twin and _over(kernel.twin, stand_ins),
+    )
+
+
+def _structure(k: Kernel) -> Hashable:
+    twin = k.twin and _structure(k.twin)
+    return k.anchor.structure, k.epilogue, k.offset, k.origin, repr(k.tile), k.output, k.overwrites, k.partial, twin
 
 
 def _no_values() -> NoReturn:

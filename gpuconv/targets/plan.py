@@ -12,6 +12,7 @@ from gpuconv.bundle import manifest
 from gpuconv.errors import LimitError
 from gpuconv.ir.control import Assign, Block, Guard, If, Loop, Read
 from gpuconv.ir.dtypes import Encoding
+from gpuconv.ir.few_rows import MatVec
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Input, MatMul, Node
 from gpuconv.ir.shape import describe
@@ -56,7 +57,7 @@ class Catalogue:
     def header(self, item: Written) -> str:
         """The comment that opens a kernel: its tile, what it fuses, and what its inputs hold."""
         kernel, steps = item.kernel, self.counts[item.source]
-        depth = f", K = {kernel.anchor.depth}" if isinstance(kernel.anchor, MatMul) else ""
+        depth = f", K = {kernel.anchor.depth}" if isinstance(kernel.anchor, MatMul | MatVec) else ""
         sources = [*kernel.sources[:_SOURCES_SHOWN], *(["..."] if len(kernel.sources) > _SOURCES_SHOWN else [])]
         lines = [f"{self.names[item.source]} {describe(kernel.anchor.shape)}{depth}; tile: {kernel.tile}"]
         if steps > 1:

@@ -72,6 +72,42 @@ export interface Options {
   signal?: AbortSignal;
 }
 
+/** Of a bundle that was converted with --context. */
+export interface Decoder {
+  /** The name of the input that takes tokens. */
+  tokens: string;
+  context: number;
+  /** The most tokens in one run. */
+  chunk: number;
+  vocabulary: number;
+  stop: number[];
+  /** Whether the cache can go back to an earlier token. */
+  rewinds: boolean;
+  /** The entries that turn a source into state. */
+  before: string[];
+}
+
+export interface Generation {
+  /** The default is until the context is full. */
+  maxTokens?: number;
+  /** 0 takes the best token. The default is 1. */
+  temperature?: number;
+  /** Draw among only this many of the best tokens, and then among the fewest that have this share of the probability. */
+  topK?: number;
+  topP?: number;
+  /** Divides the positive logits, and multiplies the negative ones, of tokens that are in the text already. */
+  repetitionPenalty?: number;
+  seed?: number;
+  /** Tokens that end the text, and are not given. The default is the bundle's. */
+  stop?: Iterable<number | bigint>;
+  /** Ends the text, without an error. */
+  signal?: AbortSignal;
+  /** The inputs of the encoder. Without them, the last ones still hold. */
+  source?: Inputs;
+  /** May change each step's logits, or give others: -Infinity rules a token out. Steps then wait for each other. */
+  processLogits?: (logits: Float32Array, tokens: number[]) => Float32Array | void | Promise<Float32Array | void>;
+}
+
 export interface Model {
   readonly target: Target;
   /** The targets that were tried first, and why each was passed over. */
@@ -90,6 +126,13 @@ export interface Model {
   readonly state: Record<string, number[]>;
   /** Forgets the state. The next run starts from zeros, with no rows along an axis that grows. */
   reset(): Promise<void>;
+  /** The rows of the state that grows: for a decoder, the tokens in its cache. */
+  readonly length: number;
+  /** Keeps at most that many rows of the state that grows, as if the later ones had never been added. */
+  rewind(length: number): Promise<void>;
+  readonly decoder: Decoder | undefined;
+  /** The tokens that follow a prompt, which is the whole text so far. What it shares with the last is not computed again. */
+  generate(ids: Iterable<number | bigint>, options?: Generation): AsyncGenerator<number, void>;
   /** Calls may overlap: they are on the device together, in order. An input may be changed once this returns. */
   run(inputs: Inputs): Promise<Record<string, Tensor>>;
   /** On WebGPU, the outputs named in `into` are copied to those buffers and not read back. */

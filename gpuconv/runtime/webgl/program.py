@@ -126,8 +126,9 @@ class WebGlProgram(Program):
         sizes = np.zeros(-(-len(sized.sizes) // 4) * 4, np.uint32)
         sizes[: len(sized.sizes)] = [*sized.sizes.values()]
         draws = []
-        for step, [count] in zip(map(self.plan.steps.__getitem__, sized.steps), sized.grids):
+        for step, (count, *skipped) in zip(map(self.plan.steps.__getitem__, sized.steps), sized.grids):
             places = [*map(self._first_texel, step.views), count]
+            places[-2] += sum(skipped)
             top, bottom = places[-2] // self.width, -(-(places[-2] + count) // self.width)
             *inputs, output = (self.plan.views[view].pool for view in step.views)
             viewport = (0, top, self.width, (bottom - top) * bool(count))

@@ -105,7 +105,8 @@ class Splitter:
         """One for each piece of the variable, of the part of the value that lands in it."""
         value, pieces = self._stored[store.value], self._stored[store.variable].pieces
         if len(pieces) == len(value.pieces) == 1:
-            yield Store(pieces[0].node, value.pieces[0].node, store.start)
+            rows = store.rows and self._stored[store.rows].pieces[0].node
+            yield Store(pieces[0].node, value.pieces[0].node, store.start, rows)
             return
         for piece in pieces:
             shape, skips, start = [], [], []

@@ -4,6 +4,7 @@ import dataclasses
 
 from gpuconv.gpus import Gpu
 from gpuconv.ir import index as ix
+from gpuconv.ir.few_rows import AttentionParts, AttentionSum, MatVec
 from gpuconv.ir.nodes import Foreign, Operand
 from gpuconv.ir.shape import axes, axis_vars
 from gpuconv.schedule.kernel import Kernel
@@ -20,7 +21,11 @@ def most_flops(gpu: Gpu) -> float:
 def in_short_dispatches(kernel: Kernel, most: float) -> list[Kernel]:
     """Each writes a range of the longest axis."""
     anchor, unit = kernel.anchor, Unit(kernel.anchor, Operand(kernel.anchor.shape, kernel.epilogue))
-    if ix.high(kernel.flops) <= most or isinstance(anchor, Foreign) or not unit.free_axes:
+    if (
+        ix.high(kernel.flops) <= most
+        or isinstance(anchor, Foreign | MatVec | AttentionParts | AttentionSum)
+        or not unit.free_axes
+    ):
         return [kernel]
     axis = max(unit.free_axes, key=lambda axis: ix.high(anchor.shape[axis]))
     extent = ix.high(anchor.shape[axis])

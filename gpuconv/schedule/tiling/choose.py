@@ -5,6 +5,7 @@ from itertools import product
 
 from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
+from gpuconv.ir.few_rows import AttentionParts, AttentionSum, MatVec
 from gpuconv.ir.graph import Graph, Uses
 from gpuconv.ir.nodes import Attention, Foreign, MatMul, Node, Reduce, Rows
 from gpuconv.ir.shape import axis_vars
@@ -12,6 +13,7 @@ from gpuconv.layout.axis_order import innermost_axis
 from gpuconv.layout.products import expand_fully
 from gpuconv.passes import clean
 from gpuconv.schedule.tiling.attention_tiles import attention_tiles
+from gpuconv.schedule.tiling.few_tiles import has_few_queries, has_few_rows, keys_tiles, vector_tiles
 from gpuconv.schedule.tiling.gemm_tiles import candidates, choose_gemm
 from gpuconv.schedule.tiling.signature import measured, signature
 from gpuconv.schedule.tiling.sizes import power_of_two_above, power_of_two_below
@@ -30,7 +32,9 @@ def expand_untiled(graph: Graph, variant: Variant) -> Graph:
 
     def expand_heavy_node(node: Node, uses: Uses) -> Node | None:
         too_long = isinstance(node, Rows) and ix.high(node.shape[-1]) > _MAX_ROW
-        untiled = too_long or (isinstance(node, Attention) and not attention_tiles(node, variant))
+        untiled = too_long or (
+            isinstance(node, Attention) and not has_few_queries(node, variant) and not attention_tiles(node, variant)
+        )
         return expand_fully(node) if untiled else None
 
     expanded = graph.rewrite(expand_heavy_node)
@@ -39,7 +43,7 @@ def expand_untiled(graph: Graph, variant: Variant) -> Graph:
 
 def product_parts(node: MatMul, variant: Variant) -> int:
     """Into how many parts to split K."""
-    if variant.traits.one_memory:
+    if variant.traits.one_memory or has_few_rows(node, variant):
         return 1
     if variant.texels:
         return -(-ix.high(node.depth) // _MAX_SERIAL)
@@ -60,6 +64,8 @@ def choose_tile(node: Node, variant: Variant) -> Tile:
         return TexelTile() if variant.texels else LoopTile()
     if isinstance(node, Foreign):
         return ElementTile(node.invocations)
+    if isinstance(node, AttentionSum):
+        return ElementTile(min(variant.limits.max_workgroup_invocations, 64))
     if variant.tuning:
         tile = variant.part_tiles.get(signature(node, variant)) or (measured(node, variant) or Choice(LoopTile())).tile
         if tile in possible_tiles(node, variant):
@@ -71,8 +77,11 @@ def possible_tiles(node: Node, variant: Variant) -> list[Tile]:
     """All that can run the node on WebGPU, for tuning to try."""
     if isinstance(node, MatMul):
         return list(candidates(variant.limits).tiles)
+    if isinstance(node, MatVec):
+        return list(vector_tiles(node, variant))
     if isinstance(node, Attention):
-        return list(attention_tiles(node, variant))
+        few = isinstance(node, AttentionParts) or has_few_queries(node, variant)
+        return list(keys_tiles(node, variant) if few else attention_tiles(node, variant))
     usual = _modelled_tile(node, variant)
     most = min(variant.limits.max_workgroup_invocations, variant.limits.max_workgroup_bytes // 16, 256)
     sizes = [threads for threads in (32, 64, 128, 256) if threads <= most]
@@ -93,8 +102,8 @@ def _modelled_tile(node: Node, variant: Variant) -> Tile:
     limits = variant.limits
     if isinstance(node, MatMul):
         return choose_gemm(node, variant).tile
-    if isinstance(node, Attention):
-        return attention_tiles(node, variant)[0]
+    if isinstance(node, Attention | MatVec):
+        return possible_tiles(node, variant)[0]
     threads = power_of_two_below(min(limits.max_workgroup_invocations, limits.max_workgroup_bytes // 16, 256))
     if isinstance(node, Rows):
         if threads < 16:

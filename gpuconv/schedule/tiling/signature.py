@@ -3,8 +3,9 @@
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import Encoding, is_float
 from gpuconv.ir.expr import Choose
+from gpuconv.ir.few_rows import AttentionParts, MatVec
 from gpuconv.ir.graph import Graph
-from gpuconv.ir.nodes import MatMul, Node, Operand, Weights
+from gpuconv.ir.nodes import Attention, MatMul, Node, Operand, Weights
 from gpuconv.ir.shape import max_elements
 from gpuconv.layout.axis_order import innermost_axis
 from gpuconv.options import Destination
@@ -13,6 +14,13 @@ from gpuconv.schedule.tiling.tiles import Choice
 
 def signature(node: Node, destination: Destination) -> str:
     """What a measured choice depends on. Kernels of any model that agree in this share their choice."""
+    if isinstance(node, MatVec):  # as the product that it was made of
+        node = MatMul(operands=(node.left, node.rights[0]), encoding=node.encoding)
+        return f"few {_shapes(node, destination)} {_encoding(node.operands[1])}"
+    if isinstance(node, AttentionParts):
+        node = Attention(operands=node.operands)
+    if isinstance(node, Attention):  # whose result is small, and whose parts have an encoding of their own
+        return f"{_shapes(node, destination)} {' '.join(map(_encoding, node.operands))}"
     return f"{_shapes(node, destination)} {' '.join(map(_encoding, node.operands))} -> {node.encoding.label}"
 
 

@@ -118,6 +118,52 @@ class AttentionTile:
 
 
 @dataclass(frozen=True)
+class VectorTile:
+    """Matrix × vector: `slices` threads share K, `run` steps at a time, for each of `across` sets of `columns` vectors.
+
+    Neighbouring threads lie `along` K or else across it, as the weights do.
+    """
+
+    across: int
+    slices: int
+    columns: int
+    run: int
+    along: bool
+
+    @property
+    def threads(self) -> int:
+        return self.across * self.slices
+
+    def __str__(self) -> str:
+        return f"matrix × vector, {4 * self.across * self.columns} columns, K in {self.slices} slices of {self.run}"
+
+
+@dataclass(frozen=True)
+class KeysTile:
+    """A workgroup takes a key for each thread, for `queries` of each of the `heads` along `axis` that share them."""
+
+    threads: int
+    axis: int
+    heads: int
+    queries: int
+
+    @property
+    def rows(self) -> int:
+        return self.heads * self.queries
+
+    def across(self, width: int) -> int:
+        """The threads that share a row of values."""
+        return min(1 << (-(-width // 4) - 1).bit_length(), self.threads)
+
+    def workgroup_bytes(self, depth: int, width: int) -> int:
+        row = max(-(-depth // 4), self.threads * (self.across(width) < self.threads))
+        return 16 * (self.rows * row + -(-self.rows // 4) * (self.threads + self.threads // 8))
+
+    def __str__(self) -> str:
+        return f"{self.heads} heads × {self.queries} queries × {self.threads} keys"
+
+
+@dataclass(frozen=True)
 class TexelTile:
     """WebGL has no choice: each fragment computes one texel."""
 
@@ -133,7 +179,7 @@ class LoopTile:
         return "SIMD loops"
 
 
-Tile = ElementTile | ReduceTile | GemmTile | AttentionTile | TexelTile | LoopTile
+Tile = ElementTile | ReduceTile | GemmTile | AttentionTile | VectorTile | KeysTile | TexelTile | LoopTile
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from gpuconv.errors import UsageError
-from gpuconv.schedule.tiling.tiles import AttentionTile, Choice, ElementTile, GemmTile, ReduceTile, Tile
+from gpuconv.schedule.tiling.tiles import (
+    AttentionTile,
+    Choice,
+    ElementTile,
+    GemmTile,
+    KeysTile,
+    ReduceTile,
+    Tile,
+    VectorTile,
+)
 from gpuconv.target import GPU_CLASSES
 
 FORMAT, VERSION = "gpuconv-tuning", 2
 _KINDS: dict[str, Any] = {"element": ElementTile, "reduce": ReduceTile, "gemm": GemmTile, "attention": AttentionTile}
+_KINDS |= {"vector": VectorTile, "keys": KeysTile}
 
 
 @dataclass

@@ -8,24 +8,29 @@ from gpuconv.ir.expr import Expr, replace
 from gpuconv.ir.index import Index
 from gpuconv.ir.lanes import LANE
 from gpuconv.ir.nodes import Map, MatMul, Node, Operand, Reduce
-from gpuconv.ir.shape import axes, axis_vars, unflatten
+from gpuconv.ir.shape import Shape, axes, axis_vars, unflatten
 from gpuconv.schedule.kernel import Kernel, result_of
 from gpuconv.targets.webgl.glsl import Glsl
+
+
+def written_shape(kernel: Kernel) -> Shape:
+    return kernel.anchor.shape if kernel.partial else kernel.output.shape
 
 
 def write_fragment(shader: Glsl, kernel: Kernel) -> str:
     """Write the body, and return the text of the texel."""
     node = kernel.output
-    total, channels = ix.product(node.shape), shader.channels(node)
+    shape = written_shape(kernel)
+    total, channels = ix.product(shape), shader.channels(node)
     texel = shader.variable("item", ix.ceil_div(total, channels), "texel")
     if channels == 1 or total == 1:
-        [value] = _elements(shader, kernel, [unflatten(texel, node.shape)])
+        [value] = _elements(shader, kernel, [unflatten(texel, shape)])
         return f"uvec4({shader.to_bits(shader.value(value), node.dtype, False)})"
     if total % 4 == 0:
-        [value] = _elements(shader, kernel, [unflatten(texel * 4 + LANE, node.shape)])
+        [value] = _elements(shader, kernel, [unflatten(texel * 4 + LANE, shape)])
         return shader.to_bits(shader.vector(value), node.dtype, True)
     # The last texel's spare lanes repeat the last element.
-    positions = [unflatten(shader.bounded("element", texel * 4 + lane, total), node.shape) for lane in range(4)]
+    positions = [unflatten(shader.bounded("element", texel * 4 + lane, total), shape) for lane in range(4)]
     lanes = list(map(shader.value, _elements(shader, kernel, positions)))
     return shader.to_bits(shader.pack(lanes, node.dtype), node.dtype, True)
 

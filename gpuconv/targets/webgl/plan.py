@@ -16,7 +16,7 @@ from gpuconv.targets.assets import Assets
 from gpuconv.targets.distinct import Distinct
 from gpuconv.targets.memory import MemoryPlan, Rules
 from gpuconv.targets.plan import Catalogue, Written, assemble
-from gpuconv.targets.webgl.fragment import write_fragment
+from gpuconv.targets.webgl.fragment import write_fragment, written_shape
 from gpuconv.targets.webgl.glsl import VERSION, Glsl
 from gpuconv.targets.weights import pack_weights
 
@@ -58,8 +58,12 @@ def _build(schedule: Schedule, memory: MemoryPlan, width: int, assets: Assets) -
         inputs = [tensors[node] for node in read]
         views = [memory.view_of[node] for node in [*inputs, kernel.output]]
         assert memory.pool_of(kernel.output) not in map(memory.pool_of, inputs), "a draw reads its own texture"
-        texels = ix.ceil_div(ix.product(kernel.output.shape), channels(kernel.output))
-        written.append(Written(kernel, source, inputs, views, ["read"] * len(inputs) + ["write"], [texels]))
+        grid = [ix.ceil_div(ix.product(written_shape(kernel)), channels(kernel.output))]
+        if kernel.partial:  # rows of a variable: the texels before them are skipped
+            grid.append(
+                ix.substitute(kernel.offset, dict.fromkeys(ix.variables(kernel.offset), 0)) // channels(kernel.output)
+            )
+        written.append(Written(kernel, source, inputs, views, ["read"] * len(inputs) + ["write"], grid))
     catalogue = Catalogue(written)
     uses = {
         "max_texture_size": [width, *(-(-pool.bytes // (4 * pool.channels * width)) for pool in memory.pools)],

@@ -14,7 +14,7 @@ from gpuconv.targets.webgpu.shader import Shader
 from gpuconv.targets.webgpu.staging import Stage, seat
 
 _UNROLLED = 4  # longer code runs out of registers, and is slow to fetch
-_LOWEST = const(-3.4028234663852886e38, FLOAT32)  # finite, so that a block of masked keys gives 0 and not NaN
+LOWEST = const(-3.4028234663852886e38, FLOAT32)  # finite, so that a block of masked keys gives 0 and not NaN
 
 
 def write_attention(shader: Shader, tile: AttentionTile) -> None:
@@ -82,7 +82,7 @@ class _Attention:
         q.store(0, self._lines("queries", self.stride))
         queries = [self._query(row) for row in self.rows]
         for r in range(tile.rows):
-            self.line(f"var most{r} = {shader.value(_LOWEST)}; var total{r} = 0.0f;")
+            self.line(f"var most{r} = {shader.value(LOWEST)}; var total{r} = 0.0f;")
             self.line(" ".join(f"var sum{r}_{c} = vec4<f32>();" for c in range(len(self.columns))))
 
         with shader.loop("step", steps) as step:

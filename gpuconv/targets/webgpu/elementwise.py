@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuconv.codegen.sums import looped_sums
 from gpuconv.ir import index as ix
-from gpuconv.ir.expr import Choose, Const, Expr, Load, replace, transform, walk
+from gpuconv.ir.expr import Choose, Const, Expr, Load, replace, substituted, transform, walk
 from gpuconv.ir.index import Index, Var
 from gpuconv.ir.lanes import LANE, Local, has_lanes, is_vector, reads_whole_vectors, vector_number
 from gpuconv.ir.nodes import Operand, Reduce
@@ -96,6 +96,6 @@ def _is_flat(kernel: Kernel) -> bool:
     if total % 4 != 0 or isinstance(anchor, Reduce):
         return False
     position = unflatten(Var("item", total // 4).index * 4 + LANE, anchor.shape)
-    offset = ix.substitute(kernel.offset, dict(zip(axis_vars(anchor.shape), position)))
+    offset = substituted(kernel.offset, dict(zip(axis_vars(anchor.shape), position)))
     bodies = anchor.operands[0].at(position), Operand(anchor.shape, kernel.epilogue).at(position)
     return vector_number(offset) is not None and all(map(reads_whole_vectors, bodies))

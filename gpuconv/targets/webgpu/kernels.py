@@ -2,12 +2,15 @@
 
 from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
+from gpuconv.ir.few_rows import AttentionSum
 from gpuconv.ir.nodes import Foreign, Rows
 from gpuconv.schedule.kernel import Kernel
-from gpuconv.schedule.tiling.tiles import AttentionTile, ElementTile, GemmTile, ReduceTile
+from gpuconv.schedule.tiling.tiles import AttentionTile, ElementTile, GemmTile, KeysTile, ReduceTile, VectorTile
 from gpuconv.targets.webgpu.attention import write_attention
 from gpuconv.targets.webgpu.elementwise import write_elementwise
+from gpuconv.targets.webgpu.few_queries import write_attention_sum, write_few_queries
 from gpuconv.targets.webgpu.gemm import write_gemm
+from gpuconv.targets.webgpu.matvec import write_matvec
 from gpuconv.targets.webgpu.reductions import write_reduce, write_rows
 from gpuconv.targets.webgpu.shader import Binding, Module, Shader
 
@@ -31,14 +34,29 @@ class _Verbatim(Shader):
 def write_kernel(kernel: Kernel, module: Module) -> Shader:
     if isinstance(kernel.anchor, Foreign):
         return _Verbatim(kernel, kernel.anchor, module)
-    shader, tile = Shader(kernel, module), kernel.tile
+    shader = Shader(kernel, module)
+    if not kernel.twin:
+        _write(shader)
+        return shader
+    with shader.share_of_dispatch():
+        _write(shader)
+    with shader.share_of_dispatch(kernel.twin.with_tile(ElementTile(shader.threads))):
+        _write(shader)
+    return shader
+
+
+def _write(shader: Shader) -> None:
+    kernel, tile = shader.kernel, shader.kernel.tile
     if isinstance(tile, GemmTile):
         write_gemm(shader, tile)
     elif isinstance(tile, AttentionTile):
         write_attention(shader, tile)
+    elif isinstance(tile, VectorTile):
+        write_matvec(shader, tile)
+    elif isinstance(tile, KeysTile):
+        write_few_queries(shader, tile)
     elif isinstance(tile, ElementTile):
-        write_elementwise(shader, tile)
+        (write_attention_sum if isinstance(kernel.anchor, AttentionSum) else write_elementwise)(shader, tile)
     else:
         assert isinstance(tile, ReduceTile)
         (write_rows if isinstance(kernel.anchor, Rows) else write_reduce)(shader, tile)
-    return shader

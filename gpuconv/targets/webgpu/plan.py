@@ -55,7 +55,7 @@ def _build(
     uses = {
         "max_binding_bytes": [view.bytes for view in memory.views],
         "max_buffer_bytes": [pool.bytes for pool in memory.pools],
-        "max_storage_buffers": [len(shader.inputs) + 1 + shader.uses_status for shader in shaders],
+        "max_storage_buffers": [len(shader.inputs) + len(shader.outputs) + shader.uses_status for shader in shaders],
         "max_workgroup_bytes": [shader.shared_bytes for shader in shaders],
         "max_workgroup_invocations": [shader.threads for shader in shaders],
         "max_workgroups": [shader.widest for shader in shaders],
@@ -69,7 +69,7 @@ def _build(
 
 def _bind(kernel: Kernel, shader: Shader, tensors: dict[Node, Node], memory: MemoryPlan) -> Written:
     """Whatever shares a pool with a written view is bound writable too."""
-    inputs, written = [tensors[node] for node in shader.inputs], [memory.view_of[kernel.output]]
+    inputs, written = [tensors[node] for node in shader.inputs], [memory.view_of[node] for node in kernel.outputs]
     if shader.uses_status and memory.io.status is not None:
         written.append(memory.io.status)
     pools = {memory.views[view].pool for view in written}

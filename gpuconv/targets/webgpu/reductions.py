@@ -23,17 +23,16 @@ def write_reduce(shader: Shader, tile: ReduceTile) -> None:
     across = not tile.along and shape[-1] % 4 == 0
     if across:
         shape[-1] //= 4
-    team = _Team(
-        shader, tile, ix.product(shape), ix.product(anchor.extents), tile.along and anchor.extents[-1] % 4 == 0
-    )
-    position = list(unflatten(team.row, shape))
+    thread, row, has_row = _launch(shader, tile, ix.product(shape))
+    team = Team(shader, tile, thread, ix.product(anchor.extents), tile.along and anchor.extents[-1] % 4 == 0)
+    position = list(unflatten(row, shape))
     if across:
         position[-1] = position[-1] * 4 + LANE
     start = neutral(anchor.op, anchor.dtype)
     total = team.reduce(
         anchor.op, lambda i: anchor.operands[0].at([*position, *unflatten(i, anchor.extents)]), start, across
     )
-    with shader.when(team.has_row & less(team.slice, 1)):
+    with shader.when(has_row & less(team.slice, 1)):
         shader.store(position, total)
 
 
@@ -41,8 +40,8 @@ def write_rows(shader: Shader, tile: ReduceTile) -> None:
     anchor = shader.kernel.anchor
     assert isinstance(anchor, Rows)
     *places, length = anchor.shape
-    team = _Team(shader, tile, ix.product(places), length, length % 4 == 0)
-    place = unflatten(team.row, places)
+    thread, row, has_row = _launch(shader, tile, ix.product(places))
+    team, place = Team(shader, tile, thread, length, length % 4 == 0), unflatten(row, places)
     known: dict[Expr, Expr] = {}
     for number, (op, operand) in enumerate(zip(anchor.ops, anchor.operands)):
         dtype = operand.body.dtype
@@ -53,22 +52,23 @@ def write_rows(shader: Shader, tile: ReduceTile) -> None:
         )
     with team.steps() as steps:
         for index, inside in steps:
-            with shader.when(team.has_row & inside):
+            with shader.when(has_row & inside):
                 shader.store([*place, index], replace(anchor.operands[-1].at([*place, index]), known))
 
 
-class _Team:
-    """The threads that share one row. A team past the last row repeats it, so that all reach the barriers."""
+def _launch(shader: Shader, tile: ReduceTile, rows: Index) -> tuple[Index, Index, Expr]:
+    """The thread, its row, and whether it has one. A team past the last row repeats it, to reach the barriers."""
+    group, thread = shader.launch(ix.ceil_div(rows, tile.outputs), tile.threads)
+    row = group * tile.outputs + (thread // tile.slices if tile.along else thread % tile.outputs)
+    return thread, shader.bounded("row", row, rows), less(row, rows)
 
-    def __init__(self, shader: Shader, tile: ReduceTile, rows: Index, length: Index, wide: bool) -> None:
-        self.shader, self.tile, self.wide = shader, tile, wide
-        group, self.thread = shader.launch(ix.ceil_div(rows, tile.outputs), tile.threads)
-        if tile.along:
-            member, self.slice, self.stride = self.thread // tile.slices, self.thread % tile.slices, 1
-        else:
-            member, self.slice, self.stride = self.thread % tile.outputs, self.thread // tile.outputs, tile.outputs
-        self.has_row = less(group * tile.outputs + member, rows)
-        self.row = shader.bounded("row", group * tile.outputs + member, rows)
+
+class Team:
+    """The threads that share one row."""
+
+    def __init__(self, shader: Shader, tile: ReduceTile, thread: Index, length: Index, wide: bool) -> None:
+        self.shader, self.tile, self.thread, self.wide = shader, tile, thread, wide
+        self.slice, self.stride = (thread % tile.slices, 1) if tile.along else (thread // tile.outputs, tile.outputs)
         self.units = length // 4 if wide else length
         self.count = ix.ceil_div(self.units, tile.slices)
         unrolled = ix.high(self.count) <= 2 * tile.unroll  # a row this short stays in registers

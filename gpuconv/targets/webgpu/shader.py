@@ -1,11 +1,12 @@
 """What surrounds a kernel's body: its dispatch, its bindings, and how it loads and stores."""
 
 import math
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 
 from gpuconv.codegen.braces import bare
+from gpuconv.codegen.code import Code
 from gpuconv.codegen.stores import store_result
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import BOOL, FLOAT32, DType, Encoding, storage_type
@@ -24,8 +25,8 @@ _HALF_HELPERS = [
     "fn halve(v: vec4<f32>) -> vec2<u32> { return vec2(pack2x16float(v.xy), pack2x16float(v.zw)); }",
 ]
 _PUT_HALF = (
-    "fn put(i: u32, x: f32) { let at = (i & 1u) * 16u; atomicAnd(&result[i >> 1u], ~(0xffffu << at)); "
-    "atomicOr(&result[i >> 1u], pack2x16float(vec2(x, 0.0f)) << at); }"
+    "fn put_{0}(i: u32, x: f32) {{ let at = (i & 1u) * 16u; atomicAnd(&{0}[i >> 1u], ~(0xffffu << at)); "
+    "atomicOr(&{0}[i >> 1u], pack2x16float(vec2(x, 0.0f)) << at); }}"
 )
 
 
@@ -61,7 +62,7 @@ class Binding:
     def helpers(self) -> list[str]:
         name, lines = self.name, []
         if self.atomic:
-            lines.append(_PUT_HALF)
+            lines.append(_PUT_HALF.format(name))
             value = f"unpack2x16float(atomicLoad(&{name}[i >> 1u]))[i & 1u]"
         elif self.half:
             value = f"widen({name}[i >> 2u])[i & 3u]"
@@ -78,7 +79,7 @@ class Shader(Wgsl):
         super().__init__(module.symbols)
         self.kernel, self.module, self.limits = kernel, module, module.limits
         self.inputs: dict[Node, Binding] = {}
-        self.output = Binding("result", kernel.output)
+        self.outputs = [Binding("result", kernel.output)]
         self.shared: list[str] = []
         self.shared_bytes = 0
         self.threads = 1
@@ -86,20 +87,51 @@ class Shader(Wgsl):
         self.widest = 1  # the most workgroups along one side of the grid
         self.uses_status = False
         self.features: set[str] = set()  # that it uses
+        self._groups: Index = 0
+        self._is_shared, self._shares = False, list[str]()
         self._writes_vectors: bool | None = None
         self._sources: dict[tuple[bool, ...], str] = {}
 
+    @property
+    def output(self) -> Binding:
+        return self.outputs[-1]
+
     def launch(self, groups: Index, threads: int) -> tuple[Index, Index]:
-        """Set the size of the dispatch, and return the numbers of this workgroup and of this thread within it."""
-        self.threads, self.grid = threads, (groups, 1)
-        number, most = "workgroup.x", self.limits.max_workgroups
-        self.widest = max(min(ix.high(groups), most), -(-ix.high(groups) // most))
-        if ix.high(groups) > most:
-            rows = ix.ceil_div(groups, most)
-            self.grid = ix.ceil_div(groups, ix.maximum(rows, 1)), rows
-            number = f"workgroup.y * {self.index(self.grid[0])} + workgroup.x"
-            self.code.line(f"if ({number} >= {self.index(groups)}) {{ return; }}")
+        """Add workgroups to the dispatch, and return the numbers of this one and of this thread within it."""
+        before, self._groups, self.threads = self._groups, self._groups + groups, threads
+        if self._is_shared:
+            self.code.line(f"if (number < {self.index(self._groups)}) {{")
+            number = f"number - {self.index(before)}"
+        else:
+            number = self._number()
         return self.variable("group", groups, number), self.variable("thread", threads, "invocation")
+
+    def _number(self) -> str:
+        """Lay the workgroups out as a grid, and give this one's number."""
+        groups, most = self._groups, self.limits.max_workgroups
+        self.grid = groups, 1
+        self.widest = max(min(ix.high(groups), most), -(-ix.high(groups) // most))
+        if ix.high(groups) <= most:
+            return "workgroup.x"
+        rows = ix.ceil_div(groups, most)
+        self.grid = ix.ceil_div(groups, ix.maximum(rows, 1)), rows
+        number = f"workgroup.y * {self.index(self.grid[0])} + workgroup.x"
+        self.code.line(f"if ({number} >= {self.index(groups)}) {{ return; }}")
+        return number
+
+    @contextmanager
+    def share_of_dispatch(self, twin: Kernel | None = None) -> Iterator[None]:
+        """Around the first kernel of two, and then around its twin. Each has a range of the workgroups."""
+        whole, self._is_shared = self.kernel, True
+        if twin:
+            self.kernel, self._writes_vectors = twin, None
+            self.outputs.append(Binding("second", twin.output))
+        self.code = Code()
+        yield
+        self._shares += ["{", *(f"  {line}" for line in self.code.lines), "  return; }", "}"]
+        self.kernel, self.code = whole, Code()
+        self.code.line(f"let number = {self._number()};")
+        self.code.lines.extend(self._shares)
 
     def counted(self, counter: str, count: str) -> AbstractContextManager[None]:
         return super().counted(counter, f"{count} + workgroup.z" if self.module.rolled else count)
@@ -130,9 +162,9 @@ class Shader(Wgsl):
             self.report(self.let(f"abs({text}) <= {type_name(FLOAT32, wide)}(65504.0f)"), wide, OVERFLOW)
             self.output.atomic = not wide
         if self.output.atomic:
-            self.code.line(f"put({place}, {text});")
+            self.code.line(f"put_{self.output.name}({place}, {text});")
         else:
-            self.code.line(f"result[{place}] = {f'halve({text})' if self.output.half else text};")
+            self.code.line(f"{self.output.name}[{place}] = {f'halve({text})' if self.output.half else text};")
 
     def _binding(self, node: Node, wide: bool) -> Binding:
         in_place = node is self.kernel.overwrites  # two writable bindings may not overlap
@@ -178,10 +210,10 @@ class Shader(Wgsl):
         return self._sources[writable]
 
     def _source(self, writable: tuple[bool, ...]) -> str:
-        bindings = [*self.inputs.values(), self.output]
+        bindings = [*self.inputs.values(), *self.outputs]
         lines = [
             f"var<storage, {'read_write' if shared else 'read'}> {binding.name}: array<{binding.element}>;"
-            for binding, shared in zip(bindings, [*writable, True])
+            for binding, shared in zip(bindings, [*writable, True, True])
         ]
         helpers = [line for binding in bindings for line in binding.helpers()]
         helpers += _HALF_HELPERS * any(binding.half for binding in bindings)

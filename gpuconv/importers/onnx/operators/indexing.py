@@ -8,6 +8,7 @@ from gpuconv.ir.builder import Value
 from gpuconv.ir.dtypes import INT64
 from gpuconv.ir.expr import Expr, choose, const, index_value, lookup
 from gpuconv.ir.index import Index
+from gpuconv.ir.nodes import Operand
 from gpuconv.ir.shape import describe
 from gpuconv.nn import movement, scan, scatter, sort
 from gpuconv.nn.movement import axis_index
@@ -56,17 +57,26 @@ def tensor_scatter(
         builder.require_equal(starts.shape[0], cache.shape[0], "there is not one write index for each sample")
     circular = option("mode", mode, ["linear", "circular"]) == "circular"
 
-    def element(*i: Index) -> Expr:
-        start = const(0, INT64) if starts is None else starts[i[0]]
-        step = index_value(i[axis]) - start
-        if circular:
-            step = ops.remainder(ops.remainder(step, room) + room, room)
-        new = update[*i[:axis], lookup(step, length), *i[axis + 1 :]]
-        value = choose((step >= 0) & (step < length), new, cache[i])
-        fits = (start >= 0) & (start <= room - length)
+    def start(batch: Index) -> Expr:
+        return const(0, INT64) if starts is None else starts[batch]
+
+    def wrapped(step: Expr) -> Expr:
+        return ops.remainder(ops.remainder(step, room) + room, room) if circular else step
+
+    def checked(batch: Index, value: Expr) -> Expr:
+        fits = (start(batch) >= 0) & (start(batch) <= room - length)
         return value if circular else builder.check(fits, value, "the update runs past the end of the cache")
 
-    return builder.map(cache.shape, element)
+    def element(*i: Index) -> Expr:
+        step = wrapped(index_value(i[axis]) - start(i[0]))
+        new = update[*i[:axis], lookup(step, length), *i[axis + 1 :]]
+        return checked(i[0], choose((step >= 0) & (step < length), new, cache[i]))
+
+    def position(*i: Index) -> list[Index]:
+        return [*i[:axis], lookup(wrapped(index_value(i[axis]) + start(i[0])), room), *i[axis + 1 :]]
+
+    updates = Operand.trace(update.shape, lambda *i: checked(i[0], update[i]))
+    return builder.patched(builder.map(cache.shape, element), cache, updates, position)
 
 
 @op("OneHot")

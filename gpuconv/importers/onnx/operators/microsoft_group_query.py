@@ -9,8 +9,9 @@ from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
 from gpuconv.ir.dtypes import INT64
-from gpuconv.ir.expr import Expr, choose, const, index_value, less, lookup
+from gpuconv.ir.expr import Expr, as_index, choose, const, index_value, less, lookup
 from gpuconv.ir.index import Index
+from gpuconv.ir.nodes import Operand
 from gpuconv.ir.shape import Shape, describe
 from gpuconv.nn import attention as nn
 from gpuconv.nn.arithmetic import widen
@@ -169,12 +170,29 @@ def _appended(past: Value | None, new: Value, starts: Value, room: Index) -> Val
         if length == 0:
             return past
 
-    def element(b: Index, h: Index, n: Index, f: Index) -> Expr:
-        zero, step = const(0, new.dtype), index_value(n) - starts[b]
-        old = zero if past is None else choose(less(n, past.shape[2]), past[b, h, n, f], zero)
-        return choose(step < 0, old, choose(step < index_value(length), new[b, h, lookup(step, length), f], zero))
+    zero = const(0, new.dtype)
 
-    return new.builder.map((batch, heads, room, width), element)
+    def added(b: Index, h: Index, n: Index, f: Index) -> Expr:
+        step = index_value(n) - starts[b]
+        return choose(step < index_value(length), new[b, h, lookup(step, length), f], zero)
+
+    def element(b: Index, h: Index, n: Index, f: Index) -> Expr:
+        old = zero if past is None else choose(less(n, past.shape[2]), past[b, h, n, f], zero)
+        return choose(index_value(n) - starts[b] < 0, old, added(b, h, n, f))
+
+    present = new.builder.map((batch, heads, room, width), element)
+    if past is None:
+        return present
+
+    def position(b: Index, h: Index, n: Index, f: Index) -> list[Index]:
+        """The new entries' rows, then any that the cache grows by: after padding, those are not the same."""
+        row = ops.where(less(n, length), starts[b], index_value(past.shape[2] - length)) + index_value(n)
+        return [b, h, lookup(row, room), f]
+
+    if as_index(starts[0]) is not None and room != past.shape[2]:
+        return present  # plainly the past with rows added
+    shape = batch, heads, length * (1 + (room != past.shape[2])), width
+    return new.builder.patched(present, past, Operand.trace(shape, lambda *i: added(*position(*i))), position)
 
 
 def _softmax_with_sinks(scores: Value, sinks: Value) -> Value:
