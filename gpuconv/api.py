@@ -46,6 +46,7 @@ def convert(
     example_inputs: Any = None,
     context: int | None = None,
     stop_tokens: Sequence[int] = (),
+    arithmetic: str = "fp32",
 ) -> Bundle:
     """Compile a model. The same input always gives the same bytes.
 
@@ -60,6 +61,7 @@ def convert(
     `limits` is a profile's name, a YAML file, or a mapping laid over "web". Only `limits="adapter"` needs a GPU: it
     takes the limits of `adapter`. `gpu` lists the classes of GPU, or the YAML files of GPUs, that get plans.
     `entries` names more models, which share the bundle's weights and state.
+    `arithmetic` lets products multiply in "fp16" or "int8" on devices where that is quicker, and implies that storage.
     `context` says that the model is a decoder, whose cache holds that many tokens. `Session.generate` then runs it,
     and ends at the `stop_tokens`.
     """
@@ -76,6 +78,7 @@ def convert(
         tuning=tuning,
         adapter=adapter,
         gpu=gpu,
+        arithmetic=arithmetic,
     )
     with sources.opened(model, example_inputs, interface.shapes) as source:
         images = Interface.parse(images=source.defaults.pictures(image_inputs)).images
@@ -100,6 +103,7 @@ def choose_destinations(
     tuning: str | os.PathLike[str] | None = None,
     adapter: int | str | None = None,
     gpu: GpuSpec | Sequence[GpuSpec] = (),
+    arithmetic: str = "fp32",
 ) -> list[Destination]:
     """One for each target."""
     names = tuple(dict.fromkeys([targets] if isinstance(targets, str) else targets or TARGETS[:1]))
@@ -107,6 +111,8 @@ def choose_destinations(
         _require_one_of("target", name, TARGETS)
     _require_one_of("favor", favor, ("speed", "memory"))
     _require_one_of("precision", precision, ("fp32", "fp16"))
+    _require_one_of("arithmetic", arithmetic, ("fp32", "fp16", "int8"))
+    weights = weights or ("int8" if arithmetic == "int8" else None)
     if weights is not None:
         _require_one_of("weights", weights, ("int8", "int4"))
     measured = read_tuning(Path(tuning)) if tuning else None
@@ -117,7 +123,8 @@ def choose_destinations(
             favor_memory=favor == "memory",
             # A browser always checks bounds. A bundle for this very adapter need not, since its indices are in range.
             bounds_checks=limits != "adapter",
-            half=precision == "fp16",
+            half="fp16" in (precision, arithmetic),
+            arithmetic=arithmetic,
             weight_bits=int(weights[3:]) if weights else None,
             keep_fp32=frozenset([keep_fp32] if isinstance(keep_fp32, str) else keep_fp32),
             tuning=measured.choices if measured else {},

@@ -198,6 +198,7 @@ class Destination:
     favor_memory: bool = False
     bounds_checks: bool = True
     half: bool = False  # store floats in 16 bits where that is safe
+    arithmetic: str = "fp32"  # the fewest bits that products may multiply in: fp32, fp16 or int8
     weight_bits: int | None = None  # quantise large weights to this many
     keep_fp32: frozenset[str] = frozenset()  # source nodes to exempt from both
     tuning: Mapping[str, Any] = field(default_factory=dict)  # measured choices, by kernel signature

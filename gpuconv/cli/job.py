@@ -98,7 +98,11 @@ class Job:
     def destinations(self, options: Mapping[str, Any]) -> list[Destination]:
         from gpuconv.api import choose_destinations
 
-        words = {key: options[key] for key in ("limits", "favor", "precision", "weights", "tuning") if options.get(key)}
+        words = {
+            key: options[key]
+            for key in ("limits", "favor", "precision", "arithmetic", "weights", "tuning")
+            if options.get(key)
+        }
         return choose_destinations(
             options.get("targets") or self._implied_targets(),
             overrides=options.get("limit", {}),

@@ -88,6 +88,7 @@ target_options = _together(
     ),
     click.option("--favor", metavar="speed|memory", help="What the memory plan puts first.  [default: speed]"),
     click.option("--precision", metavar="fp32|fp16", help="How floats are stored.  [default: fp32]"),
+    click.option("--arithmetic", metavar="fp32|fp16|int8", help="What products may multiply in.  [default: fp32]"),
     click.option("--weights", metavar="int8|int4", help="Quantise the large weights of a float model."),
     click.option(
         "--keep-fp32",

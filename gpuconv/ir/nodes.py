@@ -358,6 +358,8 @@ class Rows(Node):
 class MatMul(Node):
     """[*batch, M, K] times [*batch, K, N]. Transposing and broadcasting are part of the operands."""
 
+    rounds_to_int8: bool = False  # the model or the user allows that for the left operand, in blocks
+
     @property
     def shape(self) -> Shape:
         a, b = self.operands

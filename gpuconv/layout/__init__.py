@@ -10,7 +10,7 @@ from gpuconv.ir.control import Store
 from gpuconv.ir.expr import Expr, all_of, choose, const, within
 from gpuconv.ir.graph import Graph, Uses
 from gpuconv.ir.index import Index
-from gpuconv.ir.nodes import Attention, Foreign, Map, Node, Operand, Rows
+from gpuconv.ir.nodes import Attention, Foreign, Map, MatMul, Node, Operand, Quantized, Rows
 from gpuconv.ir.shape import max_elements
 from gpuconv.ir.verifier import verify
 from gpuconv.layout.axis_order import choose_axis_orders, has_strided_rows
@@ -36,6 +36,11 @@ def lay_out(graph: Graph, destination: Destination, fired: Counter[str]) -> Grap
         lacks_template = isinstance(node, Rows | Attention | Foreign) and not traits.workgroups
         return expand_fully(node) if lacks_template or has_strided_rows(node) else None
 
+    def allow_int8(node: Node, uses: Uses) -> Node | None:
+        packed = isinstance(node, MatMul) and any(isinstance(source, Quantized) for source in node.operands[1].inputs)
+        allowed = packed and destination.keep_fp32.isdisjoint(node.sources)
+        return dataclasses.replace(node, rounds_to_int8=True) if allowed else None  # type: ignore[call-arg]
+
     def placeable(store: Store) -> list[Store]:
         """Only a kernel that may write anywhere in a tensor, which is in one piece, can follow the data."""
         whole = max(4 * max_elements(node.shape) for node in (store.variable, store.value)) <= destination.piece_bytes()
@@ -47,6 +52,8 @@ def lay_out(graph: Graph, destination: Destination, fired: Counter[str]) -> Grap
         graph = choose_axis_orders(expanded)
     graph = clean(clean(graph.rewrite(lower_conv, fired)).rewrite(flatten_batches))
     graph = assign_encodings(compress_weights(tie_tables(graph, fired), destination, fired), destination)
+    if destination.arithmetic == "int8":
+        graph = graph.rewrite(allow_int8, fired)
     graph = lay_out_weights(graph, destination, fired)
     if traits.texels:
         whole = {s.variable for s in graph.stores if s.value.shape == s.variable.shape}

@@ -49,6 +49,7 @@ def lay_out_weights(graph: Graph, destination: Destination, fired: Counter[str])
         if (pair := (node.operands[0], joints[weights[0]])) not in merged:
             merged[pair] = MatMul(
                 operands=pair,
+                rounds_to_int8=all(isinstance(member, MatMul) and member.rounds_to_int8 for member in family),
                 sources=merge_sources(*(member.sources for member in family)),
                 encoding=max((member.encoding for member in family), key=lambda encoding: encoding.bits),
             )
@@ -115,7 +116,7 @@ def _projections(graph: Graph) -> dict[Operand, dict[Node, Matrix]]:
             groups.setdefault((a, matrix.kind), {})[node] = matrix
     # Weights are stored once, so all their readers must merge alike, as the two sides of a merged decoder do.
     alike = Counter(frozenset(node.operands[1] for node in group) for group in groups.values())
-    families = {}
+    families: dict[Operand, dict[Node, Matrix]] = {}
     for group in groups.values():
         readers = alike[frozenset(node.operands[1] for node in group)]
         own = {n: matrix for n, matrix in group.items() if all(graph.uses[s] == readers for s in n.operands[1].inputs)}

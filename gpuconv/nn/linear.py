@@ -12,7 +12,7 @@ from gpuconv.ir.shape import describe, unflatten
 from gpuconv.nn.movement import pad, reshape, unsqueeze
 
 
-def matmul(a: Value, b: Value) -> Value:
+def matmul(a: Value, b: Value, *, rounds_to_int8: bool = False) -> Value:
     """As numpy's: batch axes broadcast, and a vector counts as a row on the left or a column on the right."""
     message = f"cannot multiply {a.dtype}{describe(a.shape)} by {b.dtype}{describe(b.shape)}"
     if not a.rank or not b.rank or a.dtype != b.dtype:
@@ -29,7 +29,7 @@ def matmul(a: Value, b: Value) -> Value:
         return builder.full((*batch, a.shape[-2], b.shape[-1]), 0, a.dtype)
     left = Operand.trace((*batch, a.shape[-2], depth), lambda *i: a.broadcast_at(i))
     right = Operand.trace((*batch, depth, b.shape[-1]), lambda *i: b.broadcast_at(i))
-    return builder.add(MatMul(operands=(left, right), sources=builder.sources))
+    return builder.add(MatMul(operands=(left, right), rounds_to_int8=rounds_to_int8, sources=builder.sources))
 
 
 def conv(

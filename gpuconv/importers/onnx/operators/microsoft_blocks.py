@@ -38,7 +38,7 @@ def matmul_n_bits(
     N: int,
     block_size: int,
     bits: int = 4,
-    accuracy_level: int = 0,  # the least accuracy that will do, and float32 is the most
+    accuracy_level: int = 0,  # the least accuracy that will do, of which 4 is int8
     weight_prepacked: int = 0,
 ) -> Value:
     option("weight_prepacked", weight_prepacked, [0])
@@ -59,7 +59,7 @@ def matmul_n_bits(
             return (spread(x, codes, 1, block_size) if groups is None else gather(x, groups, 1)).cast(FLOAT32)
 
         weights = ((codes.cast(FLOAT32) - (by_block(zeros) if zeros else middle)) * by_block(scales)).cast(a.dtype)
-    return plus(matmul(a, transpose(weights, [1, 0])), bias)
+    return plus(matmul(a, transpose(weights, [1, 0]), rounds_to_int8=accuracy_level == 4), bias)
 
 
 @contrib("MatMulBnb4")
