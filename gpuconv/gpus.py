@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuconv.errors import UsageError, choices
-from gpuconv.target import FEATURES, read_settings
+from gpuconv.target import DOTS, FEATURES, HALF, MATRIX, SUBGROUPS, read_settings
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ class Gpu:
 
 # About an Adreno 740, an Apple M1 and an H100.
 GPUS = {
-    "mobile": Gpu("mobile", "mobile", 6, 67, 2, 10, 48, 32),
-    "integrated": Gpu("integrated", "integrated", 8, 68, 2.6, 6, 76, 64),
-    "discrete": Gpu("discrete", "discrete", 132, 3000, 59.3, 2.4, 255, 1024, fitted=True),
+    "mobile": Gpu("mobile", "mobile", 6, 67, 2, 10, 48, 32, (HALF, SUBGROUPS, DOTS)),
+    "integrated": Gpu("integrated", "integrated", 8, 68, 2.6, 6, 76, 64, (HALF, SUBGROUPS, DOTS)),
+    "discrete": Gpu("discrete", "discrete", 132, 3000, 59.3, 2.4, 255, 1024, (SUBGROUPS, DOTS, MATRIX), fitted=True),
 }
 _RANGES = {
     "units": (1, 1024),

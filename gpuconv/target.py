@@ -30,13 +30,16 @@ class Traits:
 
 
 TRAITS = {
-    "webgpu": Traits("rows", workgroups=True, encodings=("float16",)),
+    "webgpu": Traits("rows", workgroups=True, encodings=("float16", "uint8")),
     "webgl": Traits("depth", texels=True),
     "wasm": Traits("panels", one_memory=True),
 }
 TARGETS = tuple(TRAITS)
 GPU_CLASSES = ("integrated", "mobile", "discrete")  # the first is taken when a device does not say
-FEATURES = ("shader-f16", "subgroups")  # optional in WebGPU, by the names that browsers give them
+# Optional in WebGPU, by the names that browsers give them.
+HALF, SUBGROUPS = "shader-f16", "subgroups"
+DOTS, MATRIX = "packed_4x8_integer_dot_product", "chromium-experimental-subgroup-matrix"
+FEATURES = (HALF, SUBGROUPS, DOTS, MATRIX)
 
 
 @dataclass(frozen=True)

@@ -22,11 +22,18 @@ const IN_FLIGHT = 8;
 export function probe(options, _, adapter) {
   const given = /** @type {GPUDevice | undefined} */ (options.device);
   const { limits, features } = given ?? /** @type {GPUAdapter} */ (adapter);
-  const vendor = (given?.adapterInfo ?? adapter?.info)?.vendor ?? "";
+  /** @type {any} */
+  const info = given?.adapterInfo ?? adapter?.info ?? {};
+  const { vendor = "" } = info;
+  const suits = (/** @type {string} */ name) =>
+    name.endsWith("matrix")
+      ? info.subgroupMinSize * info.subgroupMaxSize === 32 * 32 &&
+        [...info.subgroupMatrixConfigs].some((c) => c.componentType + c.resultComponentType + c.M + c.N + c.K === "f16f32161616")
+      : vendor !== "apple" || !name.startsWith("packed"); // which emulates int8 dot products
   const phone = /qualcomm|arm|img|samsung/.test(vendor) || (vendor === "apple" && /iPhone/.test(navigator.userAgent));
   return {
     like: phone ? "mobile" : vendor === "nvidia" ? "discrete" : "integrated",
-    has: (name) => features.has(name) || navigator.gpu.wgslLanguageFeatures?.has(name),
+    has: (name) => (features.has(name) || navigator.gpu.wgslLanguageFeatures?.has(name)) && suits(name),
     lacks: (key, need) => need > (limits[LIMITS[key]] ?? 0) && `${LIMITS[key]} is ${limits[LIMITS[key]]}, not ${need}`,
     async open(variants, _plan, losses) {
       const most = (/** @type {string} */ key) => Math.max(...variants.map((variant) => variant.requires.limits[key] ?? 0));

@@ -62,7 +62,12 @@ export async function openTarget(folder, first, target, device, options, losses)
   async function program(entry, size) {
     const variant = fitting(entry, size);
     if (!variant) throw refuse(`no plan for ${entry.symbols.map(({ name }) => `${name}=${size(name)}`).join(", ") || entry.name} fits the limits; use smaller inputs`);
-    const found = await load(variant);
+    const found = await load(variant).catch(async (error) => {
+      // A driver may offer a feature and still refuse a kernel.
+      if (!variant.requires.features.length || !(error instanceof GPUPipelineError) || (await opening).lost) throw error;
+      if (variants.includes(variant)) variants.splice(variants.indexOf(variant), 1);
+    });
+    if (!found) return program(entry, size);
     await found.fit(size);
     about.variant = { entry: entry.name, gpus: variant.gpus ?? [], features: variant.requires.features, sizes: variant.sizes ?? [] };
     return found;

@@ -24,6 +24,7 @@ class Encoding(Enum):
 
     WORD = "word", 32
     FLOAT16 = "float16", 16
+    BYTE = "uint8", 8  # of an int32 tensor
 
     def __init__(self, label: str, bits: int) -> None:
         self.label, self.bits = label, bits

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from gpuconv.ir import index as ix
-from gpuconv.ir.dtypes import DType
-from gpuconv.ir.expr import Expr, Load, transform
+from gpuconv.ir.dtypes import UINT32, DType
+from gpuconv.ir.expr import Expr, Load, choose, less, transform
 from gpuconv.ir.index import Index, Var
 from gpuconv.ir.shape import flatten
 
@@ -62,3 +62,19 @@ def vector_number(offset: Index) -> Index | None:
 def reads_whole_vectors(x: Expr) -> bool:
     """Whether no load in x has to be gathered lane by lane."""
     return all(not is_vector(load) or vector_number(offset_of(load)) is not None for load in x.loads)
+
+
+class Word(Expr):
+    """The four lanes of a load of bytes, as the one word that they lie in."""
+
+    def _setup(self, load: Expr) -> None:
+        self._describe(UINT32, (load,))
+        self.variables -= {LANE_VAR}
+
+    def rebuild(self, args: Sequence[Expr], indices: Sequence[Index]) -> Expr:
+        return Word(args[0])
+
+    @staticmethod
+    def vector(lanes: Sequence[Expr]) -> Expr:
+        """Of four scalars."""
+        return choose(less(LANE, 2), choose(less(LANE, 1), *lanes[:2]), choose(less(LANE, 3), *lanes[2:]))

@@ -7,6 +7,7 @@ import dataclasses
 from collections import Counter
 
 from gpuconv.ir.control import Store
+from gpuconv.ir.dtypes import Encoding
 from gpuconv.ir.expr import Expr, all_of, choose, const, within
 from gpuconv.ir.graph import Graph, Uses
 from gpuconv.ir.index import Index
@@ -17,6 +18,7 @@ from gpuconv.layout.axis_order import choose_axis_orders, has_strided_rows
 from gpuconv.layout.compress import compress_weights
 from gpuconv.layout.encodings import assign_encodings
 from gpuconv.layout.faults import checks_as_output
+from gpuconv.layout.grids import store_as_bytes
 from gpuconv.layout.products import expand_fully, flatten_batches, lower_conv
 from gpuconv.layout.tables import tie_tables
 from gpuconv.layout.weights import lay_out_weights
@@ -51,6 +53,8 @@ def lay_out(graph: Graph, destination: Destination, fired: Counter[str]) -> Grap
     if (expanded := graph.rewrite(expand_heavy_node, fired)) is not graph:
         graph = choose_axis_orders(expanded)
     graph = clean(clean(graph.rewrite(lower_conv, fired)).rewrite(flatten_batches))
+    if Encoding.BYTE.label in traits.encodings:
+        graph = store_as_bytes(graph, fired)
     graph = assign_encodings(compress_weights(tie_tables(graph, fired), destination, fired), destination)
     if destination.arithmetic == "int8":
         graph = graph.rewrite(allow_int8, fired)

@@ -7,7 +7,7 @@ from typing import Any
 from gpuconv.bundle.manifest import Manifest, Variant, evaluate, find_gpu, spell, widest
 from gpuconv.errors import InputError, UsageError, choices
 from gpuconv.runtime.adapters import Adapter, shortfall
-from gpuconv.target import FEATURES, GPU_CLASSES
+from gpuconv.target import DOTS, FEATURES, GPU_CLASSES, MATRIX
 
 _PHONES = re.compile("adreno|mali|immortalis|powervr|xclipse|videocore|v3d", re.I)
 
@@ -38,7 +38,11 @@ def parse_features(wanted: str | Collection[str] | None) -> frozenset[str]:
 def allowed_features(adapter: Adapter, wanted: str | Collection[str] | None) -> frozenset[str]:
     """What the adapter offers, of those that the caller allows."""
     offered = {"subgroups" if name == "subgroup" else name for name in adapter.features}  # as wgpu spells it
-    return parse_features(wanted).intersection(FEATURES if adapter.kind == "chromium" else offered)
+    if not adapter.name.startswith("Apple"):  # which emulates them
+        offered.add(DOTS)
+    # Our own launcher passes the flag for matrix units, which customers' browsers lack.
+    in_browser = set(FEATURES) - ({MATRIX} if wanted is None else set())
+    return parse_features(wanted).intersection(in_browser if adapter.kind == "chromium" else offered)
 
 
 def candidates(manifest: Manifest, adapter: Adapter, gpu: str, features: Collection[str]) -> list[Variant]:

@@ -9,7 +9,7 @@ from itertools import chain
 from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
 from gpuconv.ir.control import Block
-from gpuconv.ir.graph import Graph
+from gpuconv.ir.graph import Graph, Uses
 from gpuconv.ir.nodes import Attention, Node
 from gpuconv.ir.restrict import restrict
 from gpuconv.ir.verifier import verify
@@ -17,10 +17,12 @@ from gpuconv.options import Destination
 from gpuconv.passes import clean
 from gpuconv.progress import Progress, quiet
 from gpuconv.schedule.classes import SizeClass, quicker_classes, smaller_ranges, whole_range
-from gpuconv.schedule.few_rows import for_few_rows, without_copies
+from gpuconv.schedule.features import Rounding, scaled_to_halves, with_features
+from gpuconv.schedule.few_rows import FewRows, without_copies
 from gpuconv.schedule.flow import Flow, pin_invariants
 from gpuconv.schedule.foreign import store_foreign_operands
 from gpuconv.schedule.fuse import fuse, own_outputs
+from gpuconv.schedule.hidden_keys import HiddenKeys
 from gpuconv.schedule.kernel import Kernel
 from gpuconv.schedule.sequence import form_kernels, overwrite_dead_inputs
 from gpuconv.schedule.split_k import SplitK
@@ -30,6 +32,7 @@ from gpuconv.schedule.tiling.choose import choose_tile, expand_untiled
 from gpuconv.schedule.tiling.few_tiles import has_few_queries, key_parts
 from gpuconv.schedule.tiling.signature import is_tuned_as_a_whole
 from gpuconv.schedule.variant import Variant
+from gpuconv.target import DOTS, MATRIX
 
 
 @dataclass(frozen=True)
@@ -109,22 +112,22 @@ class Scheduler:
         """One for each GPU and set of features. Those that choose the same algorithms share all but their tiles."""
         graph = self.graph_for(sizes)
         work = 2 * max((ix.high(Kernel.of(node).flops) for node in graph.nodes if node.operands), default=0)
+        attentions = [node for node in graph.nodes if isinstance(node, Attention)]
         arranged: dict[Hashable, Schedule] = {}
-        found: list[Schedule] = []
-        for variant in self._variants(sizes):
+
+        def scheduled(variant: Variant) -> Schedule:
             self._progress(f"scheduling for {variant.target}", 0, None)
-            split_k = SplitK(graph, variant)
-            few = [n for n in graph.nodes if isinstance(n, Attention) and has_few_queries(n, variant)]
-            key = (
-                split_k.key,
-                min(most_flops(variant.gpu), work),
-                tuple(key_parts(n, variant) for n in few),
-                bool(variant.tuning),
-            )
-            if key not in arranged:
+            split_k = SplitK(scaled_to_halves(graph, variant), variant)
+            parts = tuple(key_parts(node, variant) for node in attentions if has_few_queries(node, variant))
+            rewrites = bool(variant.tuning), DOTS in variant.features, MATRIX in variant.features
+            if (key := (split_k.key, min(most_flops(variant.gpu), work), parts, rewrites)) not in arranged:
                 fired = Counter(self._fired)
                 arranged[key] = self._arrange(split_k.apply(fired), variant, sizes, fired)
-            found.append(_tiled(arranged[key], split_k.variant))
+            return _tiled(arranged[key], split_k.variant)
+
+        found = list(map(scheduled, self._variants(sizes)))
+        for plain in found[:] if self.destination.traits.workgroups else ():
+            found += map(scheduled, with_features(graph, plain.variant, plain.kernels))
         return found
 
     def _variants(self, sizes: SizeClass) -> Iterator[Variant]:
@@ -138,7 +141,7 @@ class Scheduler:
         splitter = Splitter(graph, variant, self._pieces)
         graph = splitter.run()
         verify(graph)
-        graph, became = for_few_rows(graph, variant, fired) if variant.traits.workgroups else (graph, {})
+        graph, became = _with_algorithms(graph, variant, fired) if variant.traits.workgroups else (graph, {})
         kernels = form_kernels(graph, variant)
         if variant.traits.workgroups:  # a draw can be cut at run time, and a CPU has no watchdog
             kernels = [part for kernel in kernels for part in in_short_dispatches(kernel, most_flops(variant.gpu))]
@@ -148,6 +151,23 @@ class Scheduler:
         labels = {became.get(node, node): label for node, label in splitter.labels.items()}
         pieces = splitter.inputs, outputs, splitter.notes, labels
         return Schedule(variant, sizes, graph, flow.steps, flow.program, flow.loops, *pieces, fired)
+
+
+def _with_algorithms(graph: Graph, variant: Variant, fired: Counter[str]) -> tuple[Graph, dict[Node, Node]]:
+    """The rewrites that come after splitting, so that all variants share its pieces. Also what became of each node."""
+    rules = FewRows(graph, variant).few_rows, HiddenKeys(variant).skip_hidden_keys, Rounding(variant).round_rows
+    became: dict[Node, Node] = {}
+    turns = iter(graph.nodes)
+
+    def algorithm(node: Node, uses: Uses) -> Node:
+        for rule in rules:
+            if (new := rule(node, uses) or node) is not node:
+                fired[rule.__name__] += 1
+            node = new
+        became[next(turns)] = node
+        return node
+
+    return graph.rewrite(algorithm), became
 
 
 def _tiled(schedule: Schedule, variant: Variant) -> Schedule:

@@ -18,28 +18,27 @@ from gpuconv.schedule.variant import Variant
 _MOST_NORMALISED = 1 << 15  # columns: each workgroup repeats the norm, which in a wider product outweighs a dispatch
 
 
-def for_few_rows(graph: Graph, variant: Variant, fired: Counter[str]) -> tuple[Graph, dict[Node, Node]]:
-    """Also gives what became of each node."""
-    few = {node for node in graph.nodes if has_few_rows(node, variant)}
-    readers = Counter(source for node in few for source in node.operands[0].inputs)
-    norms = {node for node, count in readers.items() if count == graph.uses[node] and _is_norm(node, graph.uses)}
-    became: dict[Node, Node] = {}
-    turns = iter(graph.nodes)
+class FewRows:
+    """A rewrite, for one sweep over that graph."""
 
-    def few_rows(node: Node, uses: Uses) -> Node:
-        original, new = next(turns), node
-        if original in few:
-            new = as_matvec(node)
-            if norms.issuperset(original.operands[0].inputs) and ix.high(node.shape[2]) <= _MOST_NORMALISED:
-                new = _fitting(_with_norm(new), variant) or new
-        elif isinstance(node, Map):
-            new = _with_joined_products(node, uses, variant) or node
-        elif isinstance(node, Attention) and has_few_queries(node, variant):
-            new = in_key_parts(node, key_parts(node, variant))
-        became[original] = new
-        return new
+    def __init__(self, graph: Graph, variant: Variant) -> None:
+        self._variant, self._turns = variant, iter(graph.nodes)
+        self._few = {node for node in graph.nodes if has_few_rows(node, variant)}
+        readers = Counter(source for node in self._few for source in node.operands[0].inputs)
+        self._norms = {
+            node for node, count in readers.items() if count == graph.uses[node] and _is_norm(node, graph.uses)
+        }
 
-    return graph.rewrite(few_rows, fired), became
+    def few_rows(self, node: Node, uses: Uses) -> Node | None:
+        original, variant = next(self._turns), self._variant
+        if original in self._few:
+            normalises = (
+                self._norms.issuperset(original.operands[0].inputs) and ix.high(node.shape[2]) <= _MOST_NORMALISED
+            )
+            return (_fitting(_with_norm(as_matvec(node)), variant) if normalises else None) or as_matvec(node)
+        if isinstance(node, Attention) and has_few_queries(node, variant):
+            return in_key_parts(node, key_parts(node, variant))
+        return _with_joined_products(node, uses, variant) if isinstance(node, Map) else None
 
 
 def _is_norm(node: Node, uses: Uses) -> bool:

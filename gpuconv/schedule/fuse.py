@@ -19,6 +19,7 @@ _MAX_DEPTH = 64
 _MAX_PARTS = 256
 _TINY = 1 << 15  # computing this many elements twice costs less than a dispatch
 _MAX_ATTENTION_LOADS = 6
+_FEW_QUERIES, _FEW_KEYS = 32, 256
 
 
 def own_outputs(graph: Graph) -> Graph:
@@ -44,7 +45,10 @@ def fuse(graph: Graph, destination: Destination) -> Graph:
         if isinstance(reader, MatMul) or find_anchor(source, uses, destination):
             return False
         if isinstance(reader, Attention):
-            return len(source.operands[0].body.loads) <= _MAX_ATTENTION_LOADS
+            # Among many queries and keys, each is read again for every block of the others.
+            queries, keys = map(ix.high, reader.operands[2].shape[-2:])
+            again = queries > _FEW_QUERIES and keys > _FEW_KEYS and source not in reader.operands[2].inputs
+            return len(source.operands[0].body.loads) <= (2 if again else _MAX_ATTENTION_LOADS)
         small = max_elements(reader.operands[0].shape) <= _TINY and len(_loads_of(reader, source)) == 1
         return small or _repeats(reader, source) <= 1.5
 

@@ -6,10 +6,19 @@ import numpy as np
 
 from gpuconv.compiler import compile_graph
 from gpuconv.ir import ops
+from gpuconv.ir.expr import index_value
 from gpuconv.ir.index import Symbol
 from gpuconv.nn import linear, movement, reduction
 from gpuconv.options import Destination
-from gpuconv.schedule.tiling.tiles import AttentionTile, Choice, ElementTile, GemmTile, ReduceTile
+from gpuconv.schedule.tiling.tiles import (
+    AttentionTile,
+    Choice,
+    ElementTile,
+    GemmTile,
+    ReduceTile,
+    StreamedTile,
+    VectorTile,
+)
 from gpuconv.target import Limits
 from tests.graphs import normal, trace
 
@@ -67,6 +76,28 @@ def biased_attention(q, k, v, mask):
     return attention(q, k + weights(k, 32), v * weights(v, 20) + 1, mask)
 
 
+def shared_heads(q, k, v, mask):
+    k, v = (x.builder.map((14, *x.shape[1:]), lambda h, *i, x=x: x[h // 7, *i]) for x in (k, v))
+    return attention(q, k, v, mask)
+
+
+def hidden(q, k, v, mask):
+    """Some rows have no visible key, and so weigh all alike."""
+    least = ops.where(mask < 0, q.builder.full((), -1e30, mask.dtype), 0)
+    return linear.matmul(reduction.softmax(ops.where(mask < 0, least, linear.matmul(q, swap(k))), [-1]), v)
+
+
+def window(q, k, v):
+    scores = linear.matmul(q, swap(k))
+    behind = q.builder.map(scores.shape[1:], lambda query, key: index_value(query + 260 - key))
+    return linear.matmul(reduction.softmax(ops.where((behind >= 0) & (behind < 100), scores, -np.inf), [-1]), v)
+
+
+def gated(x):
+    gate, up = movement.split(linear.matmul(x, weights(x, 64, 88)), 1, [44, 44])
+    return ops.sigmoid(gate) * up
+
+
 def layers(x):
     hidden = ops.gelu(linear.matmul(x, weights(x, 64, 72) * 0.1) + weights(x, 72))
     return linear.matmul(reduction.standardize(hidden, [-1], 1e-5), weights(x, 72, 64)) + x
@@ -88,6 +119,17 @@ CASES = {
     "groups of three": Case(conv(3, 4, 12, stride=2), [(2, 41, 43, 12)]),
     "attention": Case(attention, HEADS),
     "attention with biases": Case(biased_attention, [(2, 45, 32), (2, N, 32), (2, N, 20), (N,)]),
+    "wide heads": Case(attention, [(1, N, 256), (1, 45, 256), (1, 45, 200), (45,)], tolerance=3e-5),
+    "odd heads": Case(attention, [(2, N, 26), (2, 45, 26), (2, 45, 7), (45,)]),
+    "few queries": Case(attention, [(2, 3, 26), (2, N, 26), (2, N, 7), (N,)]),
+    "one query, many keys": Case(shared_heads, [(14, 1, 64), (2, 1100, 64), (2, 1100, 300), (1100,)]),
+    "one query, every key hidden": Case(
+        lambda q, k, v, m: hidden(q, k, v, m - 99), [(1, 1, 8), *[(1, 300, 8)] * 2, (300,)]
+    ),
+    "a window": Case(window, [(2, N, 16), (2, 400, 16), (2, 400, 16)]),
+    "a mask from data": Case(lambda q, k, v, m: hidden(q, k, v, m - 2.3), [(1, N, 8), *[(1, 300, 8)] * 2, (N, 300)]),
+    "normalised rows": Case(lambda x: dense(reduction.standardize(x, [-1], 1e-5) * weights(x, 70)), [(3, 70)]),
+    "gated row": Case(gated, [(1, 64)]),
     "softmax": Case(lambda x: reduction.softmax(x * 50, [-1]), [(5, N)]),
     "long softmax": Case(lambda x: reduction.softmax(x, [-1]), [(2, 20_001)]),
     "layer norm": Case(
@@ -112,6 +154,8 @@ FORCED = {
     "direct": Case(dense, [(N, 100)], Choice(GemmTile(4, 4, 2, 4, 16, 4, staged=False))),
     "split K": Case(conv(3, 1, 8), [(1, 5, 4, 12)], Choice(GemmTile(8, 8, 4, 4, 8), 4)),
     "attention in blocks": Case(attention, HEADS, Choice(AttentionTile(16, 4, 2))),
+    "streamed attention": Case(window, [(2, N, 20), (2, 400, 20), (2, 400, 72)], Choice(StreamedTile(8, 8, 8, 2))),
+    "row, in slices": Case(dense, [(2, 260)], Choice(VectorTile(4, 32, 2, 4, False))),
     "blocked window": Case(conv(3, 8, 8), [(1, N, 9, 8)], Choice(ElementTile(64, 2, 4))),
     "window in a loop": Case(conv(3, 4, 32), [(2, N, 15, 32)], Choice(ElementTile(64, 2, 2, 1))),
     "staged with a prologue": Case(

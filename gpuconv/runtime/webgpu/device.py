@@ -13,7 +13,7 @@ from gpuconv.runtime.process import once
 from gpuconv.runtime.webgpu import link
 
 BINDING_TYPES = {"read": "read-only-storage", "write": "storage", "uniform": "uniform"}
-_WANTED_FEATURES = frozenset(["timestamp-query", "shader-f16", "subgroup"])  # the last two are for users' kernels
+_WANTED_FEATURES = frozenset(["timestamp-query", "shader-f16", "subgroup"])
 
 
 def native() -> ModuleType | None:

@@ -31,7 +31,7 @@ class WebGpuProgram(Program):
         self._links: list[Link] = []
         weakref.finalize(self, _close, self._links).atexit = False
         kernels = {step.kernel: self.manifest.kernels[step.kernel] for step in plan.steps}
-        keys = {number: (bundle.source(kernel), plan.bounds_checks) for number, kernel in kernels.items()}
+        keys = {number: (_for_wgpu(bundle.source(kernel)), plan.bounds_checks) for number, kernel in kernels.items()}
         fresh = {key: (key[0], kernels[number].bindings) for number, key in keys.items() if key not in store.pipelines}
         with ThreadPoolExecutor(1) as loader:
             uploading = loader.submit(store.upload, plan)  # while the kernels compile
@@ -147,3 +147,8 @@ def _close(links: list[Link]) -> None:
     with uninterrupted:
         while links:
             links.pop().close()
+
+
+def _for_wgpu(source: str) -> str:
+    """Browsers require this directive, and wgpu rejects it."""
+    return source.replace("\nenable subgroups;", "\n")

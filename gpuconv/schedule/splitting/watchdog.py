@@ -6,6 +6,7 @@ from gpuconv.gpus import Gpu
 from gpuconv.ir import index as ix
 from gpuconv.ir.few_rows import AttentionParts, AttentionSum, MatVec
 from gpuconv.ir.nodes import Foreign, Operand
+from gpuconv.ir.rounded import Rounded
 from gpuconv.ir.shape import axes, axis_vars
 from gpuconv.schedule.kernel import Kernel
 from gpuconv.schedule.splitting.slicing import Unit
@@ -23,7 +24,7 @@ def in_short_dispatches(kernel: Kernel, most: float) -> list[Kernel]:
     anchor, unit = kernel.anchor, Unit(kernel.anchor, Operand(kernel.anchor.shape, kernel.epilogue))
     if (
         ix.high(kernel.flops) <= most
-        or isinstance(anchor, Foreign | MatVec | AttentionParts | AttentionSum)
+        or isinstance(anchor, Foreign | MatVec | AttentionParts | AttentionSum | Rounded)
         or not unit.free_axes
     ):
         return [kernel]

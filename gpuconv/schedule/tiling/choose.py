@@ -1,24 +1,35 @@
 """Picks the algorithm and the tile for a node from its shape."""
 
+import dataclasses
 import math
 from itertools import product
 
 from gpuconv.errors import LimitError
+from gpuconv.gpus import GPUS
 from gpuconv.ir import index as ix
 from gpuconv.ir.few_rows import AttentionParts, AttentionSum, MatVec
 from gpuconv.ir.graph import Graph, Uses
 from gpuconv.ir.nodes import Attention, Foreign, MatMul, Node, Reduce, Rows
+from gpuconv.ir.rounded import Rounded
 from gpuconv.ir.shape import axis_vars
 from gpuconv.layout.axis_order import innermost_axis
 from gpuconv.layout.products import expand_fully
 from gpuconv.passes import clean
 from gpuconv.schedule.tiling.attention_tiles import attention_tiles
 from gpuconv.schedule.tiling.few_tiles import has_few_queries, has_few_rows, keys_tiles, vector_tiles
-from gpuconv.schedule.tiling.gemm_tiles import candidates, choose_gemm
+from gpuconv.schedule.tiling.gemm_tiles import candidates, choose_gemm, multiplies_halves
 from gpuconv.schedule.tiling.signature import measured, signature
 from gpuconv.schedule.tiling.sizes import power_of_two_above, power_of_two_below
-from gpuconv.schedule.tiling.tiles import Choice, ElementTile, LoopTile, ReduceTile, TexelTile, Tile
+from gpuconv.schedule.tiling.tiles import Choice, ElementTile, LoopTile, ReduceTile, TexelTile, Tile, VectorTile
+from gpuconv.schedule.tiling.unit_tiles import (
+    dot_tiles,
+    matrix_attention_tiles,
+    matrix_choices,
+    uses_dots,
+    uses_matrix_units,
+)
 from gpuconv.schedule.variant import Variant
+from gpuconv.target import SUBGROUPS
 
 _MAX_WINDOW_PARTS = 1400  # of an unrolled window's expression
 _MAX_WINDOW, _MAX_GROUP_WINDOW = 81, 256
@@ -47,6 +58,12 @@ def product_parts(node: MatMul, variant: Variant) -> int:
         return 1
     if variant.texels:
         return -(-ix.high(node.depth) // _MAX_SERIAL)
+    if uses_dots(node, variant):
+        return 1
+    if uses_matrix_units(node, variant):
+        return matrix_choices(node, variant, may_split=True)[0].parts
+    if multiplies_halves(node, variant):
+        return choose_gemm(node, variant, may_split=True).parts
     return (measured(node, variant) or choose_gemm(node, variant, may_split=True)).parts
 
 
@@ -64,23 +81,40 @@ def choose_tile(node: Node, variant: Variant) -> Tile:
         return TexelTile() if variant.texels else LoopTile()
     if isinstance(node, Foreign):
         return ElementTile(node.invocations)
-    if isinstance(node, AttentionSum):
+    if isinstance(node, AttentionSum | Rounded):
         return ElementTile(min(variant.limits.max_workgroup_invocations, 64))
-    if variant.tuning:
-        tile = variant.part_tiles.get(signature(node, variant)) or (measured(node, variant) or Choice(LoopTile())).tile
-        if tile in possible_tiles(node, variant):
-            return tile
-    return _modelled_tile(node, variant)
+    tile = _measured_tile(node, variant) or _modelled_tile(node, variant)
+    if SUBGROUPS in variant.features and isinstance(tile, VectorTile | ReduceTile) and tile.shuffles:
+        return dataclasses.replace(tile, subgroups=True)
+    return tile
+
+
+def _measured_tile(node: Node, variant: Variant) -> Tile | None:
+    if not variant.tuning:
+        return None
+    tile = variant.part_tiles.get(signature(node, variant)) or (measured(node, variant) or Choice(LoopTile())).tile
+    roomy = dataclasses.replace(variant, gpu=GPUS["discrete"])  # a measurement outweighs the model of registers
+    return tile if tile in possible_tiles(node, variant) or tile in possible_tiles(node, roomy) else None
 
 
 def possible_tiles(node: Node, variant: Variant) -> list[Tile]:
     """All that can run the node on WebGPU, for tuning to try."""
     if isinstance(node, MatMul):
-        return list(candidates(variant.limits).tiles)
+        if uses_dots(node, variant):
+            return list(dot_tiles(node, variant))
+        if uses_matrix_units(node, variant):
+            return [choice.tile for choice in matrix_choices(node, variant)]
+        return (
+            [choose_gemm(node, variant).tile]
+            if multiplies_halves(node, variant)
+            else list(candidates(variant.limits).tiles)
+        )
     if isinstance(node, MatVec):
         return list(vector_tiles(node, variant))
     if isinstance(node, Attention):
         few = isinstance(node, AttentionParts) or has_few_queries(node, variant)
+        if not few and uses_matrix_units(node, variant):
+            return list(matrix_attention_tiles(node, variant))
         return list(keys_tiles(node, variant) if few else attention_tiles(node, variant))
     usual = _modelled_tile(node, variant)
     most = min(variant.limits.max_workgroup_invocations, variant.limits.max_workgroup_bytes // 16, 256)
@@ -100,9 +134,9 @@ def possible_tiles(node: Node, variant: Variant) -> list[Tile]:
 
 def _modelled_tile(node: Node, variant: Variant) -> Tile:
     limits = variant.limits
-    if isinstance(node, MatMul):
+    if isinstance(node, MatMul) and not uses_dots(node, variant) and not uses_matrix_units(node, variant):
         return choose_gemm(node, variant).tile
-    if isinstance(node, Attention | MatVec):
+    if isinstance(node, Attention | MatVec | MatMul):
         return possible_tiles(node, variant)[0]
     threads = power_of_two_below(min(limits.max_workgroup_invocations, limits.max_workgroup_bytes // 16, 256))
     if isinstance(node, Rows):

@@ -76,9 +76,9 @@ class TileTable:
     def __init__(self, tiles: Sequence[GemmTile]) -> None:
         self.tiles = list(tiles)
         rows = [(t.down, t.across, t.rows, t.columns, t.depth, t.slices, t.staged, t.k_major) for t in tiles]
-        self.down, self.across, self.rows, self.columns, self.depth, self.slices, self.staged, self.k_major = np.array(
-            rows, float
-        ).T
+        self.down, self.across, self.rows, self.columns, self.depth, self.slices, self.staged, self.k_major = (
+            np.array(rows, float).reshape(-1, 8).T
+        )
 
     @cached_property
     def registers(self) -> np.ndarray:

@@ -13,13 +13,14 @@ from gpuconv.ir import index as ix
 from gpuconv.ir.expr import Choose
 from gpuconv.ir.index import Var
 from gpuconv.ir.lanes import LANE, reads_whole_vectors
-from gpuconv.ir.nodes import MatMul
+from gpuconv.ir.nodes import MatMul, Node
 from gpuconv.ir.shape import axes
 from gpuconv.schedule.tiling.gemm_cost import Problem, TileTable, predict
 from gpuconv.schedule.tiling.signature import stored_bits
 from gpuconv.schedule.tiling.tiles import Choice, GemmTile
+from gpuconv.schedule.tiling.unit_tiles import holds_halves
 from gpuconv.schedule.variant import Variant
-from gpuconv.target import Limits
+from gpuconv.target import HALF, Limits
 
 _PARTS = (2, 3, 4, 6, 8, 9, 12, 16, 18, 32, 64, 128, 256)
 _MIN_PART_DEPTH = 64
@@ -35,12 +36,21 @@ def choose_gemm(node: MatMul, variant: Variant, *, may_split: bool = False) -> C
     return _ranked(*_question(node, variant, may_split))[0]
 
 
+def multiplies_halves(node: Node, variant: Variant) -> bool:
+    if HALF not in variant.features or variant.arithmetic != "fp16" or HALF not in variant.gpu.features:
+        return False
+    wanted = isinstance(node, MatMul) and variant.keep_fp32.isdisjoint(node.sources) and ix.high(node.shape[1]) >= 16
+    return (
+        wanted and all(map(holds_halves, node.operands)) and bool(_half_candidates(variant.limits, variant.gpu).tiles)
+    )
+
+
 def ranked_gemms(node: MatMul, variant: Variant) -> list[Choice]:
     """The most promising choices, best first."""
     return list(_ranked(*_question(node, variant, True)))
 
 
-def _question(node: MatMul, variant: Variant, may_split: bool) -> tuple[tuple[Problem, ...], Limits, Gpu, int]:
+def _question(node: MatMul, variant: Variant, may_split: bool) -> tuple[tuple[Problem, ...], Limits, Gpu, int, bool]:
     a = node.operands[0]
     g, m, _ = axes(a.shape)
     vector = a.at([g, m, Var("k", ix.ceil_div(node.depth, 4)).index * 4 + LANE])
@@ -50,12 +60,12 @@ def _question(node: MatMul, variant: Variant, may_split: bool) -> tuple[tuple[Pr
         Problem(count, m, n, k, windows, gathered, variant.bounds_checks, bits) for count, m, n, k in sizes
     )
     room = variant.piece_bytes() // (4 * max(ix.high(ix.product(node.shape)), 1)) if may_split else 1
-    return tuple(problems), variant.limits, variant.gpu, min(room, _PARTS[-1])
+    return tuple(problems), variant.limits, variant.gpu, min(room, _PARTS[-1]), multiplies_halves(node, variant)
 
 
 @lru_cache(maxsize=1024)
-def _ranked(problems: tuple[Problem, ...], limits: Limits, gpu: Gpu, most_parts: int) -> tuple[Choice, ...]:
-    table, largest = candidates(limits, gpu), problems[-1]
+def _ranked(problems: tuple[Problem, ...], limits: Limits, gpu: Gpu, most_parts: int, half: bool) -> tuple[Choice, ...]:
+    table, largest = (_half_candidates if half else candidates)(limits, gpu), problems[-1]
     depth, outputs = largest.k, largest.count * largest.m * largest.n
     long = depth > _MAX_STEPS * 8
     useful = (
@@ -101,6 +111,24 @@ def candidates(limits: Limits, gpu: Gpu = GPUS["discrete"]) -> TileTable:
         if need <= max(gpu.registers, needs.min()) and tile.least_workgroup_bytes <= gpu.shared_bytes * tile.threads
     ]
     return TileTable(frugal or tiles)
+
+
+@cache
+def _half_candidates(limits: Limits, gpu: Gpu) -> TileTable:
+    """A step's sums take half as many registers again, and its operands half as few."""
+    tiles = [
+        dataclasses.replace(tile, half=True, room=min(gpu.shared_bytes * tile.threads, GemmTile.room))
+        for tile in _all_tiles()
+        if tile.staged
+        and tile.slices == 1
+        and not tile.k_major
+        and 16 <= tile.depth <= 32
+        and tile.threads <= limits.max_workgroup_invocations
+        and tile.staged_bytes <= min(limits.max_workgroup_bytes, 2 * gpu.shared_bytes * tile.threads)
+    ]
+    table = TileTable(tiles)
+    needs = table.rows * table.columns + table.registers / 2 + _SPARE_REGISTERS + 4
+    return TileTable([tile for tile, need in zip(tiles, needs) if need <= gpu.registers])
 
 
 def _all_tiles() -> Iterator[GemmTile]:

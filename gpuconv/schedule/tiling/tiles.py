@@ -28,6 +28,12 @@ class ReduceTile:
     slices: int
     along: bool
     unroll: int = field(default=4, compare=False)  # steps in each trip of a long row's loop
+    subgroups: bool = field(default=False, compare=False)
+
+    @property
+    def shuffles(self) -> bool:
+        """Whether neighbouring threads combine their values, as subgroups can."""
+        return self.along and self.slices > 1
 
     @property
     def threads(self) -> int:
@@ -55,6 +61,7 @@ class GemmTile:
     staged: bool = True
     k_major: bool = False
     room: int = field(default=1 << 14, compare=False)
+    half: bool = False  # multiplies in float16, and adds each step's sums in float32
 
     @property
     def height(self) -> int:
@@ -81,7 +88,10 @@ class GemmTile:
     def __str__(self) -> str:
         slices = f", K in {self.slices} slices" if self.slices > 1 else ""
         direct = ", K-major" if self.k_major else "" if self.staged else ", unstaged"
-        return f"{self.height}×{self.width}×{self.depth}, {self.rows}×{self.columns} a thread{slices}{direct}"
+        return (
+            f"{self.height}×{self.width}×{self.depth}, {self.rows}×{self.columns} a thread{slices}{direct}"
+            + ", in float16" * self.half
+        )
 
 
 @dataclass(frozen=True)
@@ -118,6 +128,102 @@ class AttentionTile:
 
 
 @dataclass(frozen=True)
+class StreamedTile(AttentionTile):
+    """The head passes through workgroup memory in chunks, and each thread has `columns` vectors of the result."""
+
+    columns: int
+
+    def workgroup_bytes(self, depth: int, width: int) -> int:
+        return 16 * (
+            self.rows * max(4, self.across // 4) * self.down + max(16, self.across * self.columns) * self.across
+        )
+
+    def registers(self, depth: int, width: int) -> int:
+        ahead = -(-4 * self.queries // self.threads) + -(-4 * self.keys // self.threads) + self.columns
+        return self.rows * (4 * self.columns + 6) + 4 * ahead + 36
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, streamed, {4 * self.across * self.columns} wide"
+
+
+@dataclass(frozen=True)
+class DotTile:
+    """As a `GemmTile`, for int8 dot products, with 32 of K at each step."""
+
+    down: int
+    across: int
+    rows: int
+    columns: int
+    rounded: bool  # the rows are in blocks with scales, and not the model's own bytes
+
+    @property
+    def height(self) -> int:
+        return self.down * self.rows
+
+    @property
+    def width(self) -> int:
+        return self.across * self.columns
+
+    @property
+    def threads(self) -> int:
+        return self.down * self.across
+
+    @property
+    def workgroup_bytes(self) -> int:
+        return 48 * self.height + 40 * self.width
+
+    def __str__(self) -> str:
+        return f"{self.height}×{self.width}×32, {self.rows}×{self.columns} a thread, int8 dot products"
+
+
+@dataclass(frozen=True)
+class MatrixTile:
+    """A workgroup has `down` × `across` subgroups of 32 threads, each with `rows` × `columns` matrices of 16 × 16."""
+
+    down: int
+    across: int
+    rows: int
+    columns: int
+    depth: int
+
+    @property
+    def height(self) -> int:
+        return 16 * self.down * self.rows
+
+    @property
+    def width(self) -> int:
+        return 16 * self.across * self.columns
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.down * self.across
+
+    @property
+    def workgroup_bytes(self) -> int:
+        operands = self.height * (self.depth + 8) + self.depth * (self.width + 8)
+        return max(2 * operands, 64 * self.down * (self.width + 8))
+
+    def __str__(self) -> str:
+        return f"{self.height}×{self.width}×{self.depth}, {self.down}×{self.across} subgroups, matrix units"
+
+
+@dataclass(frozen=True)
+class MatrixAttentionTile:
+    queries: int
+    keys: int
+
+    @property
+    def threads(self) -> int:
+        return 2 * self.queries
+
+    def workgroup_bytes(self, depth: int, width: int) -> int:
+        return 2 * max(self.keys, self.queries) * (max(depth, width) + 8) + self.queries * (6 * self.keys + 32)
+
+    def __str__(self) -> str:
+        return f"{self.queries} queries × {self.keys} keys, matrix units"
+
+
+@dataclass(frozen=True)
 class VectorTile:
     """Matrix × vector: `slices` threads share K, `run` steps at a time, for each of `across` sets of `columns` vectors.
 
@@ -129,6 +235,8 @@ class VectorTile:
     columns: int
     run: int
     along: bool
+    subgroups: bool = field(default=False, compare=False)
+    shuffles = True
 
     @property
     def threads(self) -> int:
@@ -179,7 +287,19 @@ class LoopTile:
         return "SIMD loops"
 
 
-Tile = ElementTile | ReduceTile | GemmTile | AttentionTile | VectorTile | KeysTile | TexelTile | LoopTile
+Tile = (
+    ElementTile
+    | ReduceTile
+    | GemmTile
+    | AttentionTile
+    | VectorTile
+    | KeysTile
+    | DotTile
+    | MatrixTile
+    | MatrixAttentionTile
+    | TexelTile
+    | LoopTile
+)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from gpuconv.schedule.tiling.tiles import (
     GemmTile,
     KeysTile,
     ReduceTile,
+    StreamedTile,
     Tile,
     VectorTile,
 )
@@ -21,7 +22,7 @@ from gpuconv.target import GPU_CLASSES
 
 FORMAT, VERSION = "gpuconv-tuning", 2
 _KINDS: dict[str, Any] = {"element": ElementTile, "reduce": ReduceTile, "gemm": GemmTile, "attention": AttentionTile}
-_KINDS |= {"vector": VectorTile, "keys": KeysTile}
+_KINDS |= {"vector": VectorTile, "keys": KeysTile, "streamed": StreamedTile}
 
 
 @dataclass
@@ -49,7 +50,7 @@ class Tuning:
 
 
 def _encode_tile(tile: Tile) -> dict[str, Any]:
-    return {"kind": next(name for name, kind in _KINDS.items() if isinstance(tile, kind)), **dataclasses.asdict(tile)}
+    return {"kind": next(name for name, kind in _KINDS.items() if type(tile) is kind), **dataclasses.asdict(tile)}
 
 
 def read_tuning(path: Path) -> Tuning:

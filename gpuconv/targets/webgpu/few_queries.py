@@ -10,11 +10,11 @@ from gpuconv.ir.expr import Expr, Param, const, less, replace
 from gpuconv.ir.few_rows import AttentionParts
 from gpuconv.ir.index import Index
 from gpuconv.ir.lanes import LANE
+from gpuconv.ir.masks import HIDDEN, VISIBLE, mask_of
 from gpuconv.ir.nodes import Attention, Operand
 from gpuconv.ir.shape import unflatten
 from gpuconv.schedule.tiling.tiles import ElementTile, KeysTile
 from gpuconv.targets.webgpu.attention import LOWEST
-from gpuconv.targets.webgpu.masks import HIDDEN, VISIBLE, mask_of
 from gpuconv.targets.webgpu.shader import Shader
 from gpuconv.targets.webgpu.staging import vector_at
 

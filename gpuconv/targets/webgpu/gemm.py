@@ -16,8 +16,10 @@ from gpuconv.ir.shape import unflatten
 from gpuconv.layout.axis_order import innermost_axis
 from gpuconv.schedule.tiling.tiles import GemmTile
 from gpuconv.targets.webgpu.shader import Shader
-from gpuconv.targets.webgpu.staging import Stage, seat, vector_at
+from gpuconv.targets.webgpu.staging import Stage, packed_run, seat, vector_at
 from gpuconv.targets.webgpu.wgsl import type_name
+
+_HALVES = "vec4<f16>"
 
 
 def write_gemm(shader: Shader, tile: GemmTile) -> None:
@@ -62,6 +64,7 @@ class _Gemm:
         shader, tile = self.shader, self.tile
         most = shader.limits.max_workgroup_bytes
         room = (most if tile.room == GemmTile.room else min(tile.room, most)) - tile.least_workgroup_bytes
+        vector = (_HALVES, 8) if tile.half else (type_name(self.dtype, True), 16)
         # Padding, where there is room for it, spreads neighbouring lines of the left block over the banks.
         if tile.k_major:
             shader.workgroup_array(
@@ -69,7 +72,7 @@ class _Gemm:
             )
         elif tile.staged:
             spare = room >= 16 * tile.height and tile.depth > 8
-            shader.workgroup_array("left", self.dtype, True, tile.rows, tile.down, tile.depth // 4 + spare)
+            shader.workgroup_memory("left", *vector, tile.rows, tile.down, tile.depth // 4 + spare)
         lines = tile.depth // tile.slices if tile.staged else 0
         if tile.slices > 1:
             room = min(most - shader.shared_bytes, tile.room - shader.shared_bytes * (tile.room < GemmTile.room))
@@ -77,7 +80,7 @@ class _Gemm:
             self.rows_at_once = min(fitting // tile.down, tile.rows)
             lines = max(lines, self.rows_at_once * tile.down)
         if lines:
-            shader.workgroup_array("right", self.dtype, True, tile.slices, lines, tile.columns // 4, tile.across)
+            shader.workgroup_memory("right", *vector, tile.slices, lines, tile.columns // 4, tile.across)
 
     def _left(self, row: Index, k: Index) -> str:
         """`k` counts scalars in a K-major block, and vectors in any other."""
@@ -110,7 +113,12 @@ class _Gemm:
     def _multiply(self, a: Sequence[str], b: Sequence[str]) -> None:
         form = "{sum} = fma(vec4({a}), {b}, {sum});" if is_float(self.dtype) else "{sum} += {a} * {b};"
         for left, sums in zip(a, self.sums):
-            self.shader.code.line(" ".join(form.format(sum=name, a=left, b=right) for name, right in zip(sums, b)))
+            self.shader.code.line(
+                " ".join(
+                    form.format(sum=f"half_{name}" if self.tile.half else name, a=left, b=right)
+                    for name, right in zip(sums, b)
+                )
+            )
 
     def direct_loop(self) -> None:
         """Each thread reads its own operands. With little reuse to be had, that beats waiting at barriers."""
@@ -145,6 +153,7 @@ class _Gemm:
             (self.steps, tile.depth, width),
             lambda step, row, column: self._b(step * tile.depth + row, self._column(column)),
             rows_first=innermost_axis(self.b) == 1,
+            run=packed_run(self.b),
         )
 
         def fetch(step: Index) -> None:
@@ -153,16 +162,22 @@ class _Gemm:
 
         fetch(0)
         with shader.loop("step", self.steps) as step:
-            (a.store_scalars if tile.k_major else a.store)(step, self._left)
-            b.store(step, lambda k, column: self._right(*ix.divide(k, tile.depth // tile.slices), column))
+            form = f"{_HALVES}({{}})" if tile.half else "{}"
+            a.store_scalars(step, self._left) if tile.k_major else a.store(step, self._left, form)
+            b.store(step, lambda k, column: self._right(*ix.divide(k, tile.depth // tile.slices), column), form)
             shader.barrier()
             if self.steps != 1 and tile.k_major:  # one fetch too many is cheaper here than a branch
                 fetch(shader.bounded("next", step + 1, self.steps))
             elif self.steps != 1:
                 with shader.below("next", step + 1, self.steps) as following:
                     fetch(following)
+            for row in self.sums * tile.half:
+                shader.enable("f16")
+                shader.code.line(" ".join(f"var half_{name} = {_HALVES}();" for name in row))
             for part in range(k_vectors // tile.slices):
                 self._multiply_staged(part)
+            for row in self.sums * tile.half:
+                shader.code.line(" ".join(f"{name} += vec4<f32>(half_{name});" for name in row))
             shader.barrier()
 
     def _multiply_staged(self, part: int) -> None:

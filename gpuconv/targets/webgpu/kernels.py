@@ -1,18 +1,36 @@
 """Writes one kernel with the template that its tile names."""
 
+from collections.abc import Callable
+from typing import Any
+
 from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
 from gpuconv.ir.few_rows import AttentionSum
 from gpuconv.ir.nodes import Foreign, Rows
+from gpuconv.ir.rounded import Rounded
 from gpuconv.schedule.kernel import Kernel
-from gpuconv.schedule.tiling.tiles import AttentionTile, ElementTile, GemmTile, KeysTile, ReduceTile, VectorTile
+from gpuconv.schedule.tiling.tiles import (
+    AttentionTile,
+    DotTile,
+    ElementTile,
+    GemmTile,
+    KeysTile,
+    MatrixAttentionTile,
+    MatrixTile,
+    ReduceTile,
+    StreamedTile,
+    VectorTile,
+)
 from gpuconv.targets.webgpu.attention import write_attention
+from gpuconv.targets.webgpu.dots import write_dots, write_rounding
 from gpuconv.targets.webgpu.elementwise import write_elementwise
 from gpuconv.targets.webgpu.few_queries import write_attention_sum, write_few_queries
 from gpuconv.targets.webgpu.gemm import write_gemm
+from gpuconv.targets.webgpu.matrix_units import write_matrix_attention, write_matrix_product
 from gpuconv.targets.webgpu.matvec import write_matvec
 from gpuconv.targets.webgpu.reductions import write_reduce, write_rows
 from gpuconv.targets.webgpu.shader import Binding, Module, Shader
+from gpuconv.targets.webgpu.streamed_attention import write_streamed_attention
 
 
 class _Verbatim(Shader):
@@ -45,18 +63,24 @@ def write_kernel(kernel: Kernel, module: Module) -> Shader:
     return shader
 
 
+_TEMPLATES: dict[type, Callable[[Shader, Any], None]] = {
+    GemmTile: write_gemm,
+    VectorTile: write_matvec,
+    DotTile: write_dots,
+    MatrixTile: write_matrix_product,
+    AttentionTile: write_attention,
+    StreamedTile: write_streamed_attention,
+    KeysTile: write_few_queries,
+    MatrixAttentionTile: write_matrix_attention,
+    ElementTile: write_elementwise,
+    ReduceTile: write_reduce,
+    # These nodes have templates of their own, for a common tile.
+    Rows: write_rows,
+    AttentionSum: write_attention_sum,
+    Rounded: write_rounding,
+}
+
+
 def _write(shader: Shader) -> None:
-    kernel, tile = shader.kernel, shader.kernel.tile
-    if isinstance(tile, GemmTile):
-        write_gemm(shader, tile)
-    elif isinstance(tile, AttentionTile):
-        write_attention(shader, tile)
-    elif isinstance(tile, VectorTile):
-        write_matvec(shader, tile)
-    elif isinstance(tile, KeysTile):
-        write_few_queries(shader, tile)
-    elif isinstance(tile, ElementTile):
-        (write_attention_sum if isinstance(kernel.anchor, AttentionSum) else write_elementwise)(shader, tile)
-    else:
-        assert isinstance(tile, ReduceTile)
-        (write_rows if isinstance(kernel.anchor, Rows) else write_reduce)(shader, tile)
+    kernel = shader.kernel
+    (_TEMPLATES.get(type(kernel.anchor)) or _TEMPLATES[type(kernel.tile)])(shader, kernel.tile)

@@ -11,7 +11,7 @@ from gpuconv.ir.lanes import LANE, Local, lane_of
 from gpuconv.ir.nodes import Operand, neutral
 from gpuconv.ir.shape import unflatten
 from gpuconv.schedule.tiling.tiles import ReduceTile, VectorTile
-from gpuconv.targets.webgpu.reductions import Team
+from gpuconv.targets.webgpu.reductions import Team, shuffle
 from gpuconv.targets.webgpu.shader import Shader
 from gpuconv.targets.webgpu.staging import vector_at
 
@@ -43,7 +43,13 @@ class _MatVec:
     def write(self) -> None:
         shader, tile, node = self.shader, self.tile, self.node
         team = (
-            Team(shader, ReduceTile(1, tile.threads, True, 2), self.thread, node.depth, node.depth % 4 == 0)
+            Team(
+                shader,
+                ReduceTile(1, tile.threads, True, 2, tile.subgroups),
+                self.thread,
+                node.depth,
+                node.depth % 4 == 0,
+            )
             if node.ops
             else None
         )
@@ -99,10 +105,13 @@ class _MatVec:
         def place(number: Index, x: Index, part: Index) -> str:
             return shader.element("sums", number, x * tile.slices + part if tile.along else part * tile.across + x)
 
+        stride = 1 if tile.along else tile.across
+        if tile.subgroups:
+            shuffle(shader, totals, "add", tile.slices, stride)
         for number, total in enumerate(totals):
             shader.code.line(f"{place(number, self.x, self.slice)} = {total.name};")
         shader.barrier()
-        left = tile.slices
+        left = 1 if tile.subgroups else tile.slices
         if left > 2 * _FAN_IN:
             left = 2 * _FAN_IN if left > _FAN_IN**2 else _FAN_IN
             with shader.below("slice", self.slice, left) as part:
@@ -118,7 +127,14 @@ class _MatVec:
                 for n in range(len(node.rights)):
                     which = (row * tile.columns + column) * len(node.rights) + n
                     text = " + ".join(place(which, x, part) for part in range(left))
-                    sums[Param(len(node.ops) + n, self.dtype)] = shader.snapshot(text, self.dtype, True)
+                    total = shader.accumulator(shader.snapshot(text, self.dtype, True), True)
+                    if tile.subgroups:  # one slice of each subgroup
+                        gap = shader.let(f"max({shader.subgroup_size()} / {stride}u, 1u)")
+                        with shader.code.block(f"for (var other = {gap}; other < {tile.slices}u; other += {gap}) {{"):
+                            shader.code.line(
+                                f"{total.name} += {place(which, x, shader.variable('part', tile.slices, 'other'))};"
+                            )
+                    sums[Param(len(node.ops) + n, self.dtype)] = shader.settled(total)
                 with (
                     shader.below("row", row, self.m) as m,
                     shader.below("column", self.first + column * tile.across + x, self.vectors) as vector,

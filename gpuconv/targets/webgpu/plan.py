@@ -13,6 +13,7 @@ from gpuconv.targets.assets import Assets
 from gpuconv.targets.distinct import Distinct
 from gpuconv.targets.memory import MemoryPlan, Rules
 from gpuconv.targets.plan import Catalogue, Written, assemble
+from gpuconv.targets.webgpu.attention import uniform_inputs
 from gpuconv.targets.webgpu.kernels import write_kernel
 from gpuconv.targets.webgpu.shader import Module, Shader
 from gpuconv.targets.weights import Places, pack_weights
@@ -27,20 +28,20 @@ def emit_plans(schedules: Sequence[Schedule], assets: Assets, progress: Progress
         destination.limits.max_buffer_bytes // 16 * 16,
         # A buffer cannot be bound both read-only and writable, and writable operands slow a product by a fifth.
         prefer_apart=lambda kernel: () if destination.favor_memory else kernel.hot_inputs,
-        keep_apart=lambda kernel: kernel.inputs if isinstance(kernel.anchor, Foreign) else (),
+        keep_apart=lambda kernel: kernel.inputs if isinstance(kernel.anchor, Foreign) else uniform_inputs(kernel),
     )
     weights = pack_weights(schedules, destination, rules.alignment, rules.max_pool_bytes, assets, progress)
 
     @cache
-    def writer(symbols: tuple[str, ...], features: tuple[str, ...], rolled: bool) -> tuple[Module, Distinct[Shader]]:
-        module = Module(symbols, destination.limits, features, rolled)
+    def writer(symbols: tuple[str, ...], rolled: bool) -> tuple[Module, Distinct[Shader]]:
+        module = Module(symbols, destination.limits, rolled)
         return module, Distinct(lambda kernel: write_kernel(kernel, module))
 
     builds = []
     for number, schedule in enumerate(schedules):
         progress("writing kernels", number, len(schedules))
         symbols, variant = tuple(symbol.name for symbol in schedule.graph.symbols), schedule.variant
-        module, distinct = writer(symbols, variant.features, variant.gpu.has_few_registers)
+        module, distinct = writer(symbols, variant.gpu.has_few_registers)
         builds.append(_build(schedule, module, distinct, rules, weights, assets))
     return builds
 
@@ -60,8 +61,9 @@ def _build(
         "max_workgroup_invocations": [shader.threads for shader in shaders],
         "max_workgroups": [shader.widest for shader in shaders],
     }
-    features = sorted({feature for shader in shaders for feature in shader.features})
-    plan = assemble(schedule, memory, assets, catalogue.steps(), module.messages, uses, features=features)
+    plan = assemble(
+        schedule, memory, assets, catalogue.steps(), module.messages, uses, features=schedule.variant.features
+    )
     if any(isinstance(kernel.anchor, Foreign) for kernel in schedule.kernels):  # nothing proves its indices in range
         plan = dataclasses.replace(plan, bounds_checks=True)
     return manifest.Build(catalogue.add_shaders(assets, "webgpu", "wgsl"), plan)

@@ -1,19 +1,21 @@
 """Reductions in which the threads of a workgroup share rows: one sum, or the several of softmax and layer norm."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import reduce
 
 from gpuconv.ir import index as ix
+from gpuconv.ir.dtypes import BOOL
 from gpuconv.ir.expr import Expr, Param, choose, less, replace
 from gpuconv.ir.index import Index
-from gpuconv.ir.lanes import LANE, lane_of
+from gpuconv.ir.lanes import LANE, Local, is_vector, lane_of
 from gpuconv.ir.nodes import Reduce, Rows, neutral
 from gpuconv.ir.shape import unflatten
 from gpuconv.schedule.tiling.tiles import ReduceTile
 from gpuconv.targets.webgpu.shader import Shader
 
 _FAN_IN = 16
+LEAST_SUBGROUP, MOST_SUBGROUP = 4, 128
 
 
 def write_reduce(shader: Shader, tile: ReduceTile) -> None:
@@ -105,6 +107,8 @@ class Team:
         """Combine the team's values through workgroup memory, sixteen at a time, to need few barriers."""
         shader, dtype = self.shader, value.dtype
         array = f"partial_{dtype}"
+        if self.tile.subgroups and dtype != BOOL:
+            return self._shuffle(op, value, array)
         span = 1
         while span < self.tile.slices:
             if array in self._arrays:
@@ -121,3 +125,34 @@ class Team:
             value = shader.snapshot(shader.value(value), dtype, wide)
             span *= count
         return value
+
+    def _shuffle(self, op: str, value: Expr, array: str) -> Expr:
+        """As `_share`: within each subgroup, and then among those that the team spans, whatever their size."""
+        shader, slices, total = self.shader, self.tile.slices, self.shader.accumulator(value, False)
+        shuffle(shader, [total], op, slices)
+        lanes, thread = shader.subgroup_size(), shader.index(self.thread)
+        with shader.conditional(f"{lanes} < {slices}u") if slices > LEAST_SUBGROUP else nullcontext():
+            if slices <= LEAST_SUBGROUP:
+                return shader.settled(total)
+            if array in self._arrays:
+                shader.barrier()
+            else:
+                self._arrays.add(array)
+                shader.workgroup_array(array, value.dtype, False, self.tile.threads)
+            shader.code.line(f"{array}[{thread}] = {total.name};")
+            shader.barrier()
+            first = shader.index(self.thread - self.slice)
+            shader.assign(total.name, f"{array}[{first}]")
+            with shader.code.block(f"for (var other = {lanes}; other < {slices}u; other += {lanes}) {{"):
+                shader.update(total, op, [shader.snapshot(f"{array}[{first} + other]", value.dtype, False)])
+        return shader.settled(total)
+
+
+def shuffle(shader: Shader, totals: Sequence[Local], op: str, count: int, stride: int = 1) -> None:
+    """Combine the values of `count` threads that lie `stride` apart, as far as they are in one subgroup."""
+    for distance in (stride << shift for shift in range(count.bit_length() - 1) if stride << shift < MOST_SUBGROUP):
+        lanes = shader.subgroup_size()
+        with shader.conditional(f"{distance}u < {lanes}") if distance >= LEAST_SUBGROUP else nullcontext():
+            for total in totals:
+                other = f"subgroupShuffleXor({total.name}, {distance}u)"
+                shader.update(total, op, [shader.snapshot(other, total.dtype, is_vector(total))])

@@ -12,7 +12,7 @@ from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import BOOL, FLOAT32, DType, Encoding, storage_type
 from gpuconv.ir.expr import Choose, Const, Expr, Load
 from gpuconv.ir.index import Index
-from gpuconv.ir.lanes import is_vector, offset_of, vector_number
+from gpuconv.ir.lanes import Word, is_vector, offset_of, vector_number
 from gpuconv.ir.nodes import Node
 from gpuconv.schedule.kernel import Kernel
 from gpuconv.target import Limits
@@ -24,9 +24,13 @@ _HALF_HELPERS = [
     "fn widen(v: vec2<u32>) -> vec4<f32> { return vec4(unpack2x16float(v.x), unpack2x16float(v.y)); }",
     "fn halve(v: vec4<f32>) -> vec2<u32> { return vec2(pack2x16float(v.xy), pack2x16float(v.zw)); }",
 ]
-_PUT_HALF = (
-    "fn put_{0}(i: u32, x: f32) {{ let at = (i & 1u) * 16u; atomicAnd(&{0}[i >> 1u], ~(0xffffu << at)); "
-    "atomicOr(&{0}[i >> 1u], pack2x16float(vec2(x, 0.0f)) << at); }}"
+_BYTE_HELPERS = [
+    "fn spread(w: u32) -> vec4<i32> { return vec4<i32>((vec4(w) >> vec4(0u, 8u, 16u, 24u)) & vec4(255u)); }",
+    "fn gather(v: vec4<i32>) -> u32 { return dot(vec4<u32>(v) & vec4(255u), vec4(1u, 256u, 65536u, 16777216u)); }",
+]
+_PUT = (
+    "fn put_{name}(i: u32, x: {kind}) {{ let at = i % {each}u * {bits}u; "
+    "atomicAnd(&{name}[i / {each}u], ~({mask}u << at)); atomicOr(&{name}[i / {each}u], {value} << at); }}"
 )
 
 
@@ -36,7 +40,6 @@ class Module:
 
     symbols: Sequence[str] = ()
     limits: Limits = field(default_factory=Limits)
-    features: Sequence[str] = ()  # that they may use
     rolled: bool = False  # loops stay loops: a compiler that unrolls one loads all its operands first
     messages: list[str] = field(default_factory=list)
 
@@ -54,22 +57,30 @@ class Binding:
         return self.node.encoding is Encoding.FLOAT16
 
     @property
+    def byte(self) -> bool:
+        return self.node.encoding is Encoding.BYTE
+
+    @property
     def element(self) -> str:
-        if self.half:
-            return "atomic<u32>" if self.atomic else "vec2<u32>"
+        if self.half or self.byte:
+            return "atomic<u32>" if self.atomic else "vec2<u32>" if self.half else "u32"
         return type_name(storage_type(self.node.dtype), self.wide)
 
+    def decoded(self, vector: str) -> str:
+        return f"widen({vector})" if self.half else f"spread({vector})" if self.byte else vector
+
+    def encoded(self, vector: str) -> str:
+        return f"halve({vector})" if self.half else f"gather({vector})" if self.byte else vector
+
     def helpers(self) -> list[str]:
-        name, lines = self.name, []
+        name, kind, bits = self.name, type_name(storage_type(self.node.dtype), False), self.node.encoding.bits
         if self.atomic:
-            lines.append(_PUT_HALF.format(name))
-            value = f"unpack2x16float(atomicLoad(&{name}[i >> 1u]))[i & 1u]"
-        elif self.half:
-            value = f"widen({name}[i >> 2u])[i & 3u]"
-        else:
-            value = f"{name}[i >> 2u][i & 3u]" if self.wide else f"{name}[i]"
-        kind = type_name(storage_type(self.node.dtype), False)
-        return lines + [f"fn {name}_at(i: u32) -> {kind} {{ return {value}; }}"] * self.narrow
+            value = "pack2x16float(vec2(x, 0.0f))" if self.half else "(u32(x) & 255u)"
+            return [_PUT.format(name=name, kind=kind, each=32 // bits, bits=bits, mask=2**bits - 1, value=value)] + [
+                f"fn {name}_at(i: u32) -> f32 {{ return unpack2x16float(atomicLoad(&{name}[i >> 1u]))[i & 1u]; }}"
+            ] * self.narrow
+        value = f"{self.decoded(f'{name}[i >> 2u]')}[i & 3u]" if self.wide or bits < 32 else f"{name}[i]"
+        return [f"fn {name}_at(i: u32) -> {kind} {{ return {value}; }}"] * self.narrow
 
 
 class Shader(Wgsl):
@@ -86,7 +97,9 @@ class Shader(Wgsl):
         self.grid: tuple[Index, ...] = (1, 1)
         self.widest = 1  # the most workgroups along one side of the grid
         self.uses_status = False
-        self.features: set[str] = set()  # that it uses
+        self.builtins = {"workgroup_id": "workgroup", "local_invocation_index": "invocation"}
+        self._extensions: dict[str, None] = {}
+        self._halves = False
         self._groups: Index = 0
         self._is_shared, self._shares = False, list[str]()
         self._writes_vectors: bool | None = None
@@ -138,11 +151,20 @@ class Shader(Wgsl):
 
     def workgroup_array(self, name: str, dtype: DType, wide: bool, *shape: int) -> None:
         """Bounds checks clamp each index apart, so an axis that is indexed by constants costs none."""
-        kind = type_name(dtype, wide)
+        self.workgroup_memory(name, type_name(dtype, wide), 16 if wide else 4, *shape)
+
+    def workgroup_memory(self, name: str, kind: str, size: int, *shape: int) -> None:
         for length in reversed(shape):
             kind = f"array<{kind}, {length}>"
         self.shared.append(f"var<workgroup> {name}: {kind};")
-        self.shared_bytes += -(-math.prod(shape) * (16 if wide else 4) // 16) * 16
+        self.shared_bytes += -(-math.prod(shape) * size // 16) * 16
+
+    def enable(self, *extensions: str) -> None:
+        self._extensions |= dict.fromkeys(extensions)
+
+    def subgroup_size(self) -> str:
+        self.enable("subgroups")
+        return self.builtins.setdefault("subgroup_size", "lanes")
 
     def element(self, array: str, *position: Index) -> str:
         return array + "".join(f"[{bare(self.index(index))}]" for index in position)
@@ -160,11 +182,11 @@ class Shader(Wgsl):
         place = bare(self.index(offset // 4 if wide else offset))
         if self.output.half:
             self.report(self.let(f"abs({text}) <= {type_name(FLOAT32, wide)}(65504.0f)"), wide, OVERFLOW)
-            self.output.atomic = not wide
+        self.output.atomic = not wide and self.output.node.encoding is not Encoding.WORD
         if self.output.atomic:
             self.code.line(f"put_{self.output.name}({place}, {text});")
         else:
-            self.code.line(f"{self.output.name}[{place}] = {f'halve({text})' if self.output.half else text};")
+            self.code.line(f"{self.output.name}[{place}] = {self.output.encoded(text)};")
 
     def _binding(self, node: Node, wide: bool) -> Binding:
         in_place = node is self.kernel.overwrites  # two writable bindings may not overlap
@@ -173,11 +195,21 @@ class Shader(Wgsl):
         return binding
 
     def load(self, node: Node, index: str, wide: bool) -> str:
-        name = self._binding(node, wide).name
-        text = f"{name}[{bare(index)}]" if wide else f"{name}_at({bare(index)})"
-        if wide and node.encoding is Encoding.FLOAT16:
-            return f"widen({text})"
+        binding = self._binding(node, wide)
+        text = binding.decoded(f"{binding.name}[{bare(index)}]") if wide else f"{binding.name}_at({bare(index)})"
         return f"{type_name(BOOL, wide)}({text})" if node.dtype == BOOL else text
+
+    def _compute(self, x: Expr) -> str:
+        if not isinstance(x, Word):
+            return super()._compute(x)
+        [load] = x.loads
+        number = vector_number(offset_of(load))
+        assert number is not None
+        return self.let(f"{self._binding(load.node, True).name}[{bare(self.index(number))}]")
+
+    def halved(self, vector: str) -> str:
+        self._halves = True
+        return f"halve({vector})"
 
     def only_moves_halves(self, x: Expr) -> bool:
         if isinstance(x, Choose):
@@ -193,7 +225,7 @@ class Shader(Wgsl):
             with self.when(x.args[0]):
                 self.assign(name, self.packed(x.args[1]))
             return name
-        return f"halve({self.vector(x)})"
+        return self.halved(self.vector(x))
 
     def report(self, condition: str, wide: bool, message: str) -> None:
         self.uses_status = True
@@ -216,19 +248,22 @@ class Shader(Wgsl):
             for binding, shared in zip(bindings, [*writable, True, True])
         ]
         helpers = [line for binding in bindings for line in binding.helpers()]
-        helpers += _HALF_HELPERS * any(binding.half for binding in bindings)
+        helpers += _HALF_HELPERS * (self._halves or any(binding.half for binding in bindings))
+        helpers += _BYTE_HELPERS * any(binding.byte for binding in bindings)
+        types = {"workgroup_id": "vec3<u32>"}
+        builtins = (f"@builtin({key}) {name}: {types.get(key, 'u32')}" for key, name in self.builtins.items())
         if self.uses_status:
             lines.append("var<storage, read_write> status: atomic<u32>;")
         if self.uses_sizes:
             lines.append(f"var<uniform> sizes: array<vec4<u32>, {-(-len(self.symbols) // 4)}>;")
         return "\n".join(
             [
+                *(f"enable {name};" for name in self._extensions),
                 *(f"@group(0) @binding({number}) {line}" for number, line in enumerate(lines)),
                 *self.shared,
                 *helpers,
                 f"@compute @workgroup_size({self.threads})",
-                "fn main(@builtin(workgroup_id) workgroup: vec3<u32>, "
-                "@builtin(local_invocation_index) invocation: u32) {",
+                f"fn main({', '.join(builtins)}) {{",
                 *(f"  {line}" for line in self.code.lines),
                 "}\n",
             ]

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import BOOL
 from gpuconv.ir.expr import Choose, Const, Expr, Load, Op, choose, const, less, replace, transform, walk
 from gpuconv.ir.index import Index, Var
 from gpuconv.ir.lanes import LANE, Local, is_vector, offset_of, vector_number
+from gpuconv.ir.nodes import Operand
 from gpuconv.ir.shape import unflatten
+from gpuconv.schedule.tiling.signature import stored_bits
 from gpuconv.targets.webgpu.shader import Shader
 from gpuconv.targets.webgpu.wgsl import type_name
 
@@ -23,6 +26,11 @@ def vector_at(element: Callable[[Index], Expr], number: Index, extent: Index, *,
     if not zero_tail and isinstance(value, Load) and vector_number(offset_of(value)) is not None:
         return value
     return choose(less(index, extent), value, const(0, value.dtype))
+
+
+def packed_run(matrix: Operand) -> int:
+    """The steps of K whose codes share a word."""
+    return min(32 // bits, 8) if (bits := stored_bits(matrix)) <= 8 else 1
 
 
 def seat(shader: Shader, member: Index, down: int, across: int) -> tuple[Index, Index]:
@@ -63,48 +71,80 @@ class Stage:
         vector: Callable[[Index, Index, Index], Expr],
         *,
         rows_first: bool = False,
+        run: int = 1,
     ) -> None:
         """`shape` counts the steps, rows and columns, and `vector` takes one of each.
 
-        With `rows_first`, neighbouring threads take neighbouring rows, for an operand that lies that way.
+        With `rows_first`, neighbouring threads take neighbouring rows, for an operand that lies that way. A thread
+        takes up to a `run` of rows, which then share their loads, as packed weights can.
         """
         steps, rows, columns = shape
         self._shader, self._step, self._items = shader, Var("staged", steps), []
-        total = rows * columns
+        self._registers: dict[Expr, str] = {}
+        patched = run > 1 and columns % _PATCH_WIDTH == 0
+        run = max(
+            n for n in (1, 2, 4, 8) if n == 1 or (n <= run and rows % n == 0 and rows // n * columns >= shader.threads)
+        )
+        total = rows // run * columns
         for start in range(0, total, shader.threads):
             item = shader.bounded("item", thread + start, total)
-            row, column = (item % rows, item // rows) if rows_first else (item // columns, item % columns)
-            value = vector(self._step.index, row, column)
-            registers = {part: (shader.code.fresh(name), how) for part, how in _awaited(value, self._step).items()}
-            for register, how in registers.values():
-                kind = "vec2<u32>" if self._is_packed(how) else type_name(how.dtype, is_vector(how))
-                shader.code.line(f"var {register}: {kind};")
-            self._items.append(_Item(row, column, less(thread + start, total), value, registers))
+            if patched:  # a few columns, to spread over the banks, and then the rows, whose words lie together
+                patch, first, column = unflatten(item, (columns // _PATCH_WIDTH, rows // run, _PATCH_WIDTH))
+                first, column = (
+                    shader.variable("part", e, shader.index(i))
+                    for e, i in ((rows // run, first), (columns, patch * _PATCH_WIDTH + column))
+                )
+            else:
+                first, column = (
+                    (item % (rows // run), item // (rows // run)) if rows_first else ix.divide(item, columns)
+                )
+            for row in (first * run + n for n in range(run)):
+                value = vector(self._step.index, row, column)
+                registers = {
+                    part: (self._register(name, how), how) for part, how in _awaited(value, self._step).items()
+                }
+                self._items.append(_Item(row, column, less(thread + start, total), value, registers))
+
+    def _register(self, name: str, how: Expr) -> str:
+        if how not in self._registers:
+            self._registers[how] = self._shader.code.fresh(name)
+            kind = "vec2<u32>" if self._is_packed(how) else type_name(how.dtype, is_vector(how))
+            self._shader.code.line(f"var {self._registers[how]}: {kind};")
+        return self._registers[how]
 
     def _is_packed(self, x: Expr) -> bool:
         return is_vector(x) and bool(x.loads) and self._shader.only_moves_halves(x)
 
     def fetch(self, step: Index) -> None:
         shader = self._shader
-        for item in self._items:
-            for register, how in item.registers.values():
-                now = transform(how, {self._step: step})
-                shader.assign(
-                    register, shader.packed(now) if self._is_packed(how) else shader.value_as(now, is_vector(how))
-                )
+        for how, register in self._registers.items():
+            now = transform(how, {self._step: step})
+            shader.assign(
+                register, shader.packed(now) if self._is_packed(how) else shader.value_as(now, is_vector(how))
+            )
 
     def _finished(self, item: _Item, step: Index) -> str:
         held = {}
         for part, (register, how) in item.registers.items():
-            name = self._shader.let(f"widen({register})") if self._is_packed(how) else register
+            # A copy, since what is computed from a register is remembered, and the register changes.
+            key, text = (register, step), f"widen({register})" if self._is_packed(how) else register
+            name = self._shader.code.recall(key) or self._shader.code.remember(key, self._shader.let(text))
             held[part] = Local(name, how.dtype, LANE if is_vector(how) else None)
         return self._shader.vector(transform(held.get(item.value) or replace(item.value, held), {self._step: step}))
 
-    def store(self, step: Index, place: Callable[[Index, Index], str]) -> None:
-        """`place` spells where the vector of a row and a column goes."""
+    def store(self, step: Index, place: Callable[[Index, Index], str], form: str = "{}") -> None:
+        """`place` spells where the vector of a row and a column goes, and `form` what becomes of it first."""
         for item in self._items:
             with self._shader.when(item.mine):
-                self._shader.code.line(f"{place(item.row, item.column)} = {self._finished(item, step)};")
+                self._shader.code.line(f"{place(item.row, item.column)} = {form.format(self._finished(item, step))};")
+
+    def store_halves(self, step: Index, place: Callable[[Index, Index], str]) -> None:
+        """As `store`, in pairs of words."""
+        for item in self._items:
+            with self._shader.when(item.mine):
+                ready = item.value in item.registers and self._is_packed(item.value)
+                text = item.registers[item.value][0] if ready else self._shader.halved(self._finished(item, step))
+                self._shader.code.line(f"{place(item.row, item.column)} = {text};")
 
     def store_scalars(self, step: Index, place: Callable[[Index, Index], str]) -> None:
         """As `store`, lane by lane, with columns that count scalars."""

@@ -1,0 +1,113 @@
+"""Tiles for int8 dot products and for matrix units, chosen by how well they fill the device."""
+
+from itertools import product
+from typing import TypeVar
+
+from gpuconv.ir import index as ix
+from gpuconv.ir.dtypes import FLOAT32, UINT32, Encoding
+from gpuconv.ir.nodes import Attention, MatMul, Node, Operand, Weights
+from gpuconv.schedule.dots import is_exact, is_rounded, may_round
+from gpuconv.schedule.tiling.tiles import Choice, DotTile, MatrixAttentionTile, MatrixTile
+from gpuconv.schedule.variant import Variant
+from gpuconv.target import DOTS, MATRIX
+
+T = TypeVar("T", DotTile, MatrixTile)
+_MATRIX_GAIN, _PLAIN_SHARE = 4, 0.5  # of the GPU's float32 peak: matrix units at their best, and register tiles
+_STEP_US = 0.5  # the least that a step of K takes, since it waits for memory
+_PARTS = (1, 2, 3, 4, 6, 8)
+_SMALL = 1 << 12
+
+
+def holds_halves(operand: Operand) -> bool:
+    """Whether it is float16 already, or weights in fewer bits, give or take a bias or a rotation."""
+
+    def is_half(source: Node) -> bool:
+        small = isinstance(source, Weights) and (source.dtype == UINT32 or source.max_bytes < 4 * _SMALL)
+        return small or source.encoding is Encoding.FLOAT16
+
+    return operand.body.dtype == FLOAT32 and bool(operand.inputs) and is_half(max(operand.inputs, key=_elements))
+
+
+def _elements(node: Node) -> int:
+    return ix.high(ix.product(node.shape))
+
+
+def plain_us(node: MatMul, variant: Variant) -> float:
+    return 2 * variant.typical(ix.product(node.shape) * node.depth) / (variant.gpu.tflops * 1e6 * _PLAIN_SHARE)
+
+
+def _sizes(node: MatMul, variant: Variant) -> list[tuple[int, ...]]:
+    return list(zip(*map(variant.sampled, (*node.shape, node.depth))))
+
+
+def _time(tile: T, sizes: tuple[int, ...], parts: int, depth: int, gain: float, variant: Variant) -> float:
+    """Microseconds. The more operands a tile moves for each multiplication, the less of the peak it reaches."""
+    (count, m, n, k), gpu = sizes, variant.gpu
+    groups, steps = parts * count * -(-m // tile.height) * -(-n // tile.width), -(-k // (parts * depth))
+    share = 1 / (1 + 24 * gain * (1 / tile.height + 1 / tile.width) / 4 + 2 * (tile.threads < 128) / 16)
+    each = 2 * tile.height * tile.width * depth * gpu.units / (gpu.tflops * 1e6 * gain * 1.4 * share)
+    waves = -(-groups // gpu.units)
+    adding = gpu.dispatch_us + 4 * (parts + 1) * count * m * n / (gpu.gb_per_s * 1e3) if parts > 1 else 0
+    return (steps + 2) * ((waves * each) ** 2 + _STEP_US**2) ** 0.5 + adding
+
+
+def matrix_choices(node: MatMul, variant: Variant, *, may_split: bool = False) -> list[Choice]:
+    """Best first. None if register tiles would be as quick."""
+    sizes = _sizes(node, variant)
+    shapes = product((1, 2, 4), (1, 2, 4), (1, 2, 4), (2, 4), (32, 64))
+    tiles = [tile for tile in (MatrixTile(*each) for each in shapes) if 128 <= tile.threads <= 256]
+    limits = variant.limits
+    times = {
+        Choice(tile, parts): [_time(tile, size, parts, tile.depth, _MATRIX_GAIN, variant) for size in sizes]
+        for tile in tiles
+        if tile.workgroup_bytes <= limits.max_workgroup_bytes
+        and tile.threads <= limits.max_workgroup_invocations
+        and tile.depth * (tile.height + tile.width) <= 64 * tile.threads
+        for parts in (_PARTS if may_split and 32 * _elements(node) <= variant.piece_bytes() else (1,))
+        if parts == 1 or node.depth % (parts * tile.depth) == 0
+    }
+    best = [min(each) for each in zip(*times.values())]
+    return sorted(times, key=lambda choice: round(sum(a / b for a, b in zip(times[choice], best)), 6))
+
+
+def uses_matrix_units(node: Node, variant: Variant) -> bool:
+    if MATRIX not in variant.features or not isinstance(node, MatMul | Attention):
+        return False
+    if isinstance(node, Attention):
+        q, k, _, v = node.operands
+        return (
+            all(map(holds_halves, (q, k, v)))
+            and ix.high(q.shape[-2]) >= 32
+            and bool(matrix_attention_tiles(node, variant))
+        )
+    sizes = ix.high(node.shape[1]), ix.high(node.shape[2]), ix.high(node.depth)
+    return min(sizes) >= 32 and node.depth % 4 == 0 and sizes[2] <= 1 << 17 and all(map(holds_halves, node.operands))
+
+
+def matrix_attention_tiles(node: Attention, variant: Variant) -> list[MatrixAttentionTile]:
+    depth, width = node.operands[0].shape[-1], node.shape[-1]
+    if not isinstance(depth, int) or not isinstance(width, int) or max(depth, width) > 128:
+        return []
+    tiles = (MatrixAttentionTile(queries, keys) for queries, keys in product((64, 32), (64, 32)))
+    sizes = -(-depth // 16) * 16, -(-width // 16) * 16
+    return [tile for tile in tiles if tile.workgroup_bytes(*sizes) <= variant.limits.max_workgroup_bytes]
+
+
+def uses_dots(node: Node, variant: Variant) -> bool:
+    if DOTS not in variant.features or not isinstance(node, MatMul):
+        return False
+    wanted = is_rounded(node) or is_exact(node) or (may_round(node) and not uses_matrix_units(node, variant))
+    return wanted and bool(dot_tiles(node, variant))
+
+
+def dot_tiles(node: MatMul, variant: Variant) -> list[DotTile]:
+    """Best first."""
+    sizes, limits = _sizes(node, variant), variant.limits
+    shapes = product((8, 16), (8, 16), *(((2, 4), (4,)) if variant.gpu.registers < 128 else ((2, 4, 8), (4, 8))))
+    times = {
+        tile: [_time(tile, size, 1, 32, 1.3, variant) * (1 + 1 / tile.rows + 2 / tile.columns) for size in sizes]
+        for tile in (DotTile(down, across, rows, columns, is_rounded(node)) for down, across, rows, columns in shapes)
+        if tile.threads <= limits.max_workgroup_invocations and tile.workgroup_bytes <= limits.max_workgroup_bytes
+    }
+    best = [min(each) for each in zip(*times.values())]
+    return sorted(times, key=lambda tile: round(sum(a / b for a, b in zip(times[tile], best)), 6))
