@@ -175,5 +175,8 @@ def _flags(keep: tuple[str, ...] = (), drop: tuple[str, ...] = ()) -> list[str]:
         is_given = bool(value) or isinstance(value, float)  # a tolerance may be 0
         if is_given and isinstance(option, click.Option) and (option.name in keep if keep else option.name not in drop):
             values = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
-            words += [f"{option.opts[-1]}={each}" for each in (values if option.multiple else [values])]
+            words += [
+                option.opts[-1] + ("" if option.is_flag else f"={each}")
+                for each in (values if option.multiple else [values])
+            ]
     return words
