@@ -6,6 +6,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gpuconv.errors import UsageError, choices
 from gpuconv.target import DOTS, FEATURES, HALF, MATRIX, SUBGROUPS, read_settings
@@ -89,6 +90,12 @@ def _parse(key: str, text: str) -> object:
         kind = "a whole number" if isinstance(least, int) else "a number"
         raise UsageError(f"{key} must be {kind} from {least:g} to {most:g}, not {text!r}")
     return type(least)(value)
+
+
+def clamped(gpu: Gpu) -> Gpu:
+    """With each figure in the range that a file may give it."""
+    figures: Any = {key: min(max(getattr(gpu, key), least), most) for key, (least, most) in _RANGES.items()}
+    return dataclasses.replace(gpu, **figures)
 
 
 def format_gpu(gpu: Gpu) -> str:

@@ -1,5 +1,5 @@
 // The runtime of a gpuconv bundle. It opens a target, and gives each run its turn on it.
-/** @import { Afterwards, Engine, Entry, Program, Travel } from "./internal.js" */
+/** @import { Afterwards, Backend, Engine, Entry, Program, Travel } from "./internal.js" */
 /** @import { Inputs, Model, Options, Target } from "./gpuconv.js" */
 import { FileError, openFolder } from "./files.js";
 import { openTarget } from "./plans.js";
@@ -127,7 +127,7 @@ export async function load(url, options = {}) {
   /**
    * Take the inputs now, and make the run in its turn.
    * @param {Inputs} inputs @param {Record<string, any>} into @param {string} [name]
-   * @param {(program: Program) => Promise<Travel>} [route]
+   * @param {(program: Program, backend: Backend) => Promise<Travel>} [route]
    */
   async function run(inputs, into = {}, name = undefined, route = undefined) {
     const entry = entryOf(name);
@@ -142,7 +142,7 @@ export async function load(url, options = {}) {
         const ready = async () => {
           const program = await on.program(entry, request.size);
           const travel = Object.values(into).every(isBuffer)
-            ? await route?.(program)
+            ? await route?.(program, on.backend)
             : (await import("./gpuconv-draw.js")).drawing(program, on.backend, entry, into, afterwards);
           return { plan: program.plan, travel: travel ?? program.run };
         };
@@ -201,7 +201,7 @@ export async function load(url, options = {}) {
       time: async (/** @type {Inputs} */ inputs, { entry = first.name } = {}) => {
         /** @type {unknown} */
         let times;
-        await run(inputs, {}, entry, async (program) => (await import("./gpuconv-time.js")).timed(program, (found) => (times = found)));
+        await run(inputs, {}, entry, async (...on) => (await import("./gpuconv-time.js")).timed(...on, (found) => (times = found)));
         return times;
       },
       async dispose() {

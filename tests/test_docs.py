@@ -18,6 +18,7 @@ from PIL import Image
 import gpuconv
 from gpuconv.batch.reports import make_report
 from gpuconv.cli import cli, main
+from gpuconv.runtime.browser.link import Link
 from gpuconv.runtime.browser.server import Server
 from tests.graphs import error, reference
 from tests.importers.tfjs import models as tfjs
@@ -43,6 +44,8 @@ NOT_RUN = {
 SWAPS = {
     "--adapter nvidia": "--adapter software",
     "--adapter discrete": "--adapter software",
+    "--adapter remote --port 8000": "--adapter chromium",
+    "--adapter remote --budget": "--adapter chromium --budget",
     "--budget 60": "--budget 1",
     "--max-regression 10%": "--max-regression 1000000%",
     "max_latency_ms: 20": "max_latency_ms: 1000000",
@@ -145,6 +148,7 @@ def run_script(code):
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)])
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Link, "serve_forever", Server.serve_forever)
     monkeypatch.setattr(Server, "serve_forever", serve_once)
     x = write_files(page)
     names = {"array": x, "frames": [x] * 4}

@@ -9,6 +9,7 @@ import click
 
 from gpuconv.cli.options import PATH, adapter_option, json_option
 from gpuconv.cli.output import deliver, write_file
+from gpuconv.cli.remote import remote_options
 from gpuconv.target import format_limits
 
 
@@ -18,6 +19,7 @@ from gpuconv.target import format_limits
     "--write-limits", type=PATH, metavar="FILE.yaml", help="Save the limits of --adapter, for `convert --limits`."
 )
 @adapter_option
+@remote_options
 def adapters(json_path: Path | None, write_limits: Path | None, adapter: str | None) -> None:
     """List this machine's adapters, fastest first."""
     from gpuconv.profile.measure import describe_adapter

@@ -82,6 +82,8 @@ def batch(
 
     everything = Config(config, config_keys()).jobs()
     jobs = everything[shard[0] - 1 :: shard[1]] if shard else everything
+    if any(name.strip().lower() == "remote" for job in jobs for name in job.settings.get("adapter", ())):
+        raise UsageError("a batch runs unattended, so its adapter cannot be remote; use `profile --config` for that")
     if only_list:
         for job in jobs:
             click.echo(_describe(job))

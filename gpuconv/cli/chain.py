@@ -9,6 +9,7 @@ import click
 from gpuconv.cli.config import apply_config
 from gpuconv.cli.files import declare_chain
 from gpuconv.cli.job import Job
+from gpuconv.cli.remote import remote_scope
 
 
 def typed_words() -> list[str]:
@@ -32,6 +33,7 @@ def run_chain(group: click.Group, arguments: list[str]) -> None:
         root.obj.footprint.check()
         named = (name for c in contexts for name in (c.params.get("adapter"), *c.params.get("adapters", ())))
         root.obj.adapters = [name for name in named if name]
+        stack.enter_context(remote_scope(root, root.obj.adapters))
         root.obj.only_runs = all(c.command.name not in ("convert", "import", "inspect") for c in contexts)
         root.obj.json_on_stdout = any(str(context.params.get("json_path")) == "-" for context in contexts)
         for root.obj.footprint.stage, context in enumerate(contexts):

@@ -121,7 +121,7 @@ def _values(parameter: click.Parameter, current: str) -> Words | None:
     metavar = parameter.metavar or ""
     words = [*getattr(parameter.type, "choices", ())] or re.findall(r"(?:^|\|)([a-z][a-z0-9]*)(?=\||$)", metavar)
     if "--adapter" in parameter.opts:
-        words = ["discrete", "integrated", "software", "cpu", "chromium", *TARGETS]
+        words = ["discrete", "integrated", "software", "cpu", "chromium", "remote", *TARGETS]
     elif "--limit" in parameter.opts:
         words = [f"{field.name}=" for field in dataclasses.fields(Limits)]
     found = _matching(dict.fromkeys(words, ""), current)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from gpuconv.cli import remote
 from gpuconv.cli.convert import convert
 from gpuconv.cli.options import PATH
 from gpuconv.cli.profile import profile
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
 COMMANDS = (convert, profile, verify)
 _WITHOUT_KEYS = {
     "convert": ["--config"],
-    "profile": ["--config", "--threads", "--param"],
-    "verify": ["--config", "--bundle", "--repro", "--json"],
+    "profile": ["--config", "--threads", "--param", *remote.FLAGS],
+    "verify": ["--config", "--bundle", "--repro", "--json", *remote.FLAGS],
 }
 _CONFIG = "gpuconv.config"  # in the contexts' shared `meta`
 

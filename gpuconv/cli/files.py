@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpuconv.cli.job import default_folder
+from gpuconv.cli.tune import gpu_file
 from gpuconv.footprint import Footprint
 
 if TYPE_CHECKING:
@@ -25,12 +26,14 @@ _WRITTEN = {
     "result": "arrays",
     "write_limits": "limits",
     "path": "tuning",
+    "write_gpu": "gpu",
 }
 _READ = {
     **dict.fromkeys(["before", "after", "baseline", "shards"], "report"),
     **dict.fromkeys(["archive", "files", "expected", "fix", "param"], "arrays"),
     "limits": "limits",
     "tuning": "tuning",
+    "gpu": "gpu",
     **dict.fromkeys(["source", "bundle_path"], "bundle"),
 }
 _FOLDERS = ("folder", "dump", "repro", "cache")  # the last two never replace a file that is a user's, or in use
@@ -41,6 +44,8 @@ def declare_chain(contexts: Sequence[click.Context], footprint: Footprint) -> No
     for footprint.stage, context in enumerate(contexts):
         values, command = context.params, context.command
         labels = {p.name: p.opts[-1] if isinstance(p, click.Option) else p.human_readable_name for p in command.params}
+        if command.name == "tune":
+            values["write_gpu"] = gpu_file(values)
         for parameter in command.params:
             name = parameter.name or ""
             names_files = isinstance(parameter.type, click.Path) or "FILE" in (parameter.metavar or "") or name in _READ

@@ -87,13 +87,13 @@ class Job:
         return [adapter.target for adapter in chosen]
 
     def _implied_gpus(self) -> list[str]:
-        """A bundle that is not kept needs plans only for the adapters that will run it. A browser does not say."""
+        """A bundle that is not kept needs plans only for the adapters that will run it."""
         from gpuconv.runtime.adapters import find_adapter
         from gpuconv.runtime.variants import class_of
 
         wanted: list[str | None] = [*self.adapters] or [None]
         chosen = [find_adapter(adapter) for adapter in wanted] if self.only_runs else []
-        return [] if any(adapter.kind == "chromium" for adapter in chosen) else list(map(class_of, chosen))
+        return list(map(class_of, chosen))
 
     def destinations(self, options: Mapping[str, Any]) -> list[Destination]:
         from gpuconv.api import choose_destinations

@@ -116,7 +116,7 @@ kernel_options = _together(
 adapter_option = click.option(
     "--adapter",
     metavar="A",
-    help="An index, part of a name, or a kind such as discrete, software, cpu or chromium.  [default: the fastest]",
+    help="An index, part of a name, or a kind such as discrete, cpu, chromium or remote.  [default: the fastest]",
 )
 json_option = click.option(
     "--json", "json_path", type=PATH, metavar="FILE", help="Write the report as JSON; - for standard output."

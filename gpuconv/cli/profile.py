@@ -21,6 +21,7 @@ from gpuconv.cli.options import (
     variant_options,
 )
 from gpuconv.cli.output import deliver, progress_bar, write_file
+from gpuconv.cli.remote import remote_options
 from gpuconv.errors import DeviceError, UsageError, choices
 from gpuconv.target import TARGETS
 
@@ -36,6 +37,7 @@ _ANY: Sequence[str | None] = (None,)
     metavar="A",
     help="An index, a kind or part of a name. Repeat it to see several side by side.  [default: the fastest]",
 )
+@remote_options
 @json_option
 @click.option("--html", type=PATH, metavar="FILE", help="Write a page with the timeline, roofline and memory map.")
 @click.option("--trace", type=PATH, metavar="FILE", help="Write the timeline as a file that Perfetto opens.")

@@ -21,6 +21,7 @@ from gpuconv.cli.options import (
     variant_options,
 )
 from gpuconv.cli.output import progress_bar, write_file
+from gpuconv.cli.remote import remote_options
 from gpuconv.errors import InputError
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--out", "result", type=PATH, metavar="OUT.npz", help="Save the outputs.")
 @click.option("--sequence", is_flag=True, help="Run once for each entry along the inputs' first axis, keeping --state.")
 @adapter_option
+@remote_options
 @variant_options
 @kernel_options
 @convert_options

@@ -17,6 +17,7 @@ from gpuconv.cli.options import (
     variant_options,
 )
 from gpuconv.cli.output import deliver, progress_bar
+from gpuconv.cli.remote import remote_options
 from gpuconv.errors import InputError, UsageError, as_typed
 
 _PART_KEEPS = ("limits", "limit", "favor", "gpu", "features", "precision", "weights", "adapter", "tolerance")
@@ -37,6 +38,7 @@ _PART_DROPS = (
 @click.command()
 @click.argument("source", type=PATH, required=False, metavar="MODEL")
 @adapter_option
+@remote_options
 @json_option
 @input_options
 @pixels_option

@@ -122,7 +122,7 @@ def compare(before: Report, after: Report, limit: float | None = None) -> dict[s
 
 
 def _device(report: Report) -> str:
-    on_processor = report["adapter"]["kind"] in (*_ON_THE_PROCESSOR, "chromium")  # a browser may use either
+    on_processor = report["adapter"]["kind"] in (*_ON_THE_PROCESSOR, "chromium", "remote")  # a browser may use either
     return describe_run(report) + (f" on {report['processor']['name']}" if on_processor else "")
 
 

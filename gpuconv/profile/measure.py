@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -28,6 +28,9 @@ from gpuconv.runtime.adapters import Adapter
 from gpuconv.runtime.feed import check_inputs
 from gpuconv.runtime.session import Session
 from gpuconv.runtime.variants import describe_variant
+
+if TYPE_CHECKING:
+    from gpuconv.runtime.browser.program import BrowserProgram
 
 REPORT_VERSION = 1
 IN_FLIGHT = 3
@@ -54,7 +57,7 @@ def profile(
         progress("first run", 0, None)
         feed, outputs, first = first_run(session, chosen_sizes(bundle.manifest, interface or Interface(), given), given)
         arrays, sizes = check_inputs(bundle.manifest, feed)
-        program = session.program
+        program, browser = session.program, session.adapter.handle if session.adapter.in_browser else None
 
         def run() -> float:
             return program.time_run(arrays, sizes)
@@ -79,7 +82,7 @@ def profile(
             "version": REPORT_VERSION,
             "adapter": describe_adapter(session.adapter),
             "processor": {
-                "name": _processor(),
+                "name": browser.machine if browser and session.adapter.kind == "remote" else _processor(),
                 "cores_used": _cores_used(used, elapsed),
                 "samples_ms": stats.rounded([cpu * 1e3 for cpu in used]),
             },
@@ -89,7 +92,7 @@ def profile(
             "phases_ms": {
                 "compile": program.seconds["compile"] * 1e3,
                 "upload": program.seconds["upload"] * 1e3,
-                "first_run": first,
+                "first_run": cast("BrowserProgram", program).run_ms if browser else first,  # without the network
                 "input_copy": statistics.median(up for up, _ in transfers),
                 "readback": statistics.median(down for _, down in transfers),
             },
@@ -104,7 +107,7 @@ def profile(
         sent, received = (sum(4 * np.size(array) for array in group) for group in (arrays, outputs.values()))
         report["transfers"] = rates(int(sent), int(received), report["phases_ms"])
         count = int(np.clip(seconds * 250 / report["latency_ms"]["median"], IN_FLIGHT + 1, 2000))
-        report["pipelined"] = _pipelined(session, feed, count) if session.device else None
+        report["pipelined"] = _pipelined(session, feed, count) if session.target == "webgpu" else None
     if roofline:
         progress("measuring the adapter's ceilings", 0, None)
         report["ceilings"] = measure_ceilings(session.target, session.adapter)
@@ -124,10 +127,16 @@ def rates(sent: int, received: int, phases: Mapping[str, float]) -> dict[str, An
 
 def _pipelined(session: Session, feed: Mapping[str, np.ndarray], count: int) -> dict[str, Any]:
     """A first few runs make the staging buffers."""
-    list(session.map([feed] * min(count - IN_FLIGHT, IN_FLIGHT), in_flight=IN_FLIGHT))
-    start = time.perf_counter()
-    deque(session.map([feed] * count, in_flight=IN_FLIGHT), maxlen=0)
-    ms = (time.perf_counter() - start) * 1e3 / count
+
+    def time_runs(runs: int) -> float:
+        if session.adapter.in_browser:
+            return cast("BrowserProgram", session.program).time_overlapping(runs, IN_FLIGHT)
+        start = time.perf_counter()
+        deque(session.map([feed] * runs, in_flight=IN_FLIGHT), maxlen=0)
+        return (time.perf_counter() - start) * 1e3
+
+    time_runs(min(count - IN_FLIGHT, IN_FLIGHT))
+    ms = time_runs(count) / count
     return {"in_flight": IN_FLIGHT, "ms": ms, "runs_per_s": 1e3 / ms}
 
 

@@ -1,4 +1,4 @@
-"""Measures candidate tiles for each kernel of a model on the local adapter, within a budget of time."""
+"""Measures candidate tiles for each kernel of a model on an adapter, within a budget of time."""
 
 import dataclasses
 import os
@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 
 from gpuconv import compiler
 from gpuconv.bundle import Bundle
+from gpuconv.bundle.manifest import evaluate
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import Encoding, is_float
 from gpuconv.ir.graph import Graph, with_inputs
@@ -22,6 +24,7 @@ from gpuconv.layout import lay_out
 from gpuconv.options import Destination
 from gpuconv.progress import Progress
 from gpuconv.runtime.adapters import Adapter
+from gpuconv.runtime.browser.link import PageError
 from gpuconv.runtime.session import Session
 from gpuconv.schedule import Scheduler
 from gpuconv.schedule.classes import whole_range
@@ -147,24 +150,39 @@ def _try(
     """The untuned choice runs beside each batch. It gives the result to check against, and a scale against drift."""
     choices = list(dict.fromkeys([subject.usual, *choices]))
     bundles = [_compile(subject, choice, destination) for choice in choices]
+    if adapter.in_browser:
+        bundles = [_at_sizes(bundle, subject.sizes) for bundle in bundles]
     sizes, random = subject.sizes, np.random.default_rng(0)
     shapes = [[ix.evaluate(dim, sizes) for dim in node.shape] for node in subject.graph.inputs]
     arrays = [
         (random.random(shape, np.float32) - 0.25).astype(x.dtype) for shape, x in zip(shapes, subject.graph.inputs)
     ]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:  # drivers compile outside Python's lock
-        sessions = list(pool.map(lambda bundle: Session(bundle, adapter=adapter), bundles))
-    results, times = [], []
-    for session in sessions:
-        results.append(session.program.run(arrays, sizes)["out"])
-    for session in sessions:
-        with session:
-            times.append(1e3 * session.program.time_steady(sizes))
+
+    results: list[Any] = [np.inf] * len(choices)
+    programs = {}
+    with ExitStack() as stack:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:  # drivers compile outside Python's lock
+            sessions = [pool.submit(lambda b: stack.enter_context(Session(b, adapter=adapter)), b) for b in bundles]
+        for number, session in enumerate(sessions):
+            try:
+                results[number] = session.result().program.run(arrays, sizes)["out"]
+                programs[number] = session.result().program
+            except PageError:  # a browser's compiler may refuse a tile that its limits allow
+                if not number:
+                    raise
+        times = [1e3 * programs[n].time_steady(sizes) if n in programs else np.inf for n in range(len(choices))]
     scale = (trials.setdefault(subject.usual, round(times[0], 3)) or 0) / max(times[0], 1e-9)
     for choice, result, us in list(zip(choices, results, times))[1:]:
         right = np.allclose(result, results[0], rtol=0, atol=_TOLERANCE * np.nanmax(np.abs(results[0])), equal_nan=True)
         unclear = _CLEAR_WIN < us / max(times[0], 1e-9) <= 1
         trials[choice] = round((times[0] * 1.001 if unclear else us) * scale, 3) if right else None
+
+
+def _at_sizes(bundle: Bundle, sizes: Mapping[str, int]) -> Bundle:
+    """A page works sizes out from the inputs' shapes, which here may be any formula of them."""
+    symbols = [dataclasses.replace(s, inner=False, value=sizes[s.name]) for s in bundle.manifest.symbols]
+    inputs = [dataclasses.replace(x, shape=[evaluate(dim, sizes) for dim in x.shape]) for x in bundle.manifest.inputs]
+    return Bundle(dataclasses.replace(bundle.manifest, symbols=symbols, inputs=inputs), bundle.blobs)
 
 
 def _compile(subject: _Subject, choice: Choice, destination: Destination) -> Bundle:

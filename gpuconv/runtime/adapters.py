@@ -15,6 +15,7 @@ from gpuconv.runtime.process import note_driver, once
 from gpuconv.target import Limits
 
 KINDS = ("discrete", "integrated", "unknown", "cpu", "software")  # fastest first
+BROWSERS = ("chromium", "remote")
 _KIND_OF = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "CPU": "software"}
 _LIMIT_NAMES = {
     "max_binding_bytes": "max-storage-buffer-binding-size",
@@ -35,7 +36,7 @@ _HOW_TO_GET_ONE = {
 
 @dataclass(frozen=True)
 class Adapter:
-    """A device, and the one target that it runs. `kind` is discrete, integrated, unknown, cpu, software or chromium."""
+    """A device, and the one target that it runs. `kind` is one of KINDS or of BROWSERS."""
 
     index: int
     name: str
@@ -46,6 +47,10 @@ class Adapter:
     limits: Limits
     features: frozenset[str] = frozenset()
     handle: Any = field(default=None, repr=False, compare=False)
+
+    @property
+    def in_browser(self) -> bool:
+        return self.kind in BROWSERS
 
     def __str__(self) -> str:
         return f"{self.name} ({self.kind}, {self.target} on {self.backend})"
@@ -136,13 +141,15 @@ def thread_count() -> int:
 _FINDERS = {"webgpu": _webgpu_adapters, "webgl": _webgl_adapters, "wasm": _wasm_adapters}
 
 
-def _chromium(targets: Collection[str]) -> Adapter:
-    """The browser can run any target, and checks a plan's limits itself. It is used only when asked for."""
+def _in_browser(kind: str, targets: Collection[str]) -> list[Adapter]:
+    """A browser is used only when it is asked for."""
+    if kind == "remote":
+        from gpuconv.runtime.browser.remote import open_remote
+
+        return open_remote().offering(targets)
     from gpuconv.runtime.browser.chromium import open_chromium
 
-    browser = open_chromium(any(adapter.kind != "software" for adapter in _found("webgpu")[0]))
-    target = next(name for name in _FINDERS if name in targets)
-    return Adapter(-1, browser.name, "chromium", target, "Playwright", browser.name, Limits(), handle=browser)
+    return open_chromium(any(adapter.kind != "software" for adapter in _found("webgpu")[0])).offering(targets)
 
 
 def shortfall(adapter: Adapter, needs: Mapping[str, int]) -> str | None:
@@ -160,13 +167,12 @@ def find_adapter(wanted: int | str | Adapter | None = None, target: str | None =
 
 def choose_adapter(wanted: int | str | Adapter | None, needs: Mapping[str, Mapping[str, int]]) -> Adapter:
     """As `find_adapter`, among the targets in `needs`, each with the limits that its plan needs."""
-    if isinstance(wanted, Adapter) and wanted.kind == "chromium":
-        return _chromium([wanted.target] if wanted.target in needs else needs)
-    if str(wanted).strip().lower() in ("chromium", "chrome"):
-        return _chromium(needs)
-    matches: list[Adapter] = []
-    able: list[Adapter] = []
-    for target in (name for name in _FINDERS if name in needs):
+    kind = wanted.kind if isinstance(wanted, Adapter) else str(wanted).strip().lower().replace("chrome", "chromium")
+    matches = sorted(_in_browser(kind, needs), key=lambda adapter: adapter != wanted) if kind in BROWSERS else []
+    able = [adapter for adapter in matches if not shortfall(adapter, needs[adapter.target])]
+    if able:
+        return able[0]
+    for target in (name for name in _FINDERS if name in needs and kind not in BROWSERS):
         matches += [adapter for adapter in _found(target)[0] if _matches(adapter, wanted)]
         able = [adapter for adapter in matches if not shortfall(adapter, needs[adapter.target])]
         if able and (wanted is not None or able[0].kind != "software"):

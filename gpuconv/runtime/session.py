@@ -76,7 +76,7 @@ class Session:
         self.device: Device | None = None
         self._owns_device = device is None
         self._programs: dict[int | None, Program] = {}
-        runtime = "browser" if self.adapter.kind == "chromium" else self.target
+        runtime = "browser" if self.adapter.in_browser else self.target
         require_driver(runtime)
         self._store: Any
         self._new_program: Callable[[Bundle, Plan, Any, Progress], Program] = WebGpuProgram
@@ -86,10 +86,8 @@ class Session:
             self.device._sessions.add(self)
         else:
             module = import_module(f"gpuconv.runtime.{runtime}.program")
-            options = (progress, gpu, allowed) if runtime == "browser" else ()
+            options = (progress, self.gpu, allowed) if runtime == "browser" else ()
             self._store, self._new_program = module.STORE(bundle, self.adapter, *options), module.PROGRAM
-        if runtime == "browser":  # only the page knows its device
-            self.gpu, allowed = self._store.gpu or self.gpu, self._store.features
         self._variants = candidates(self.manifest, self.adapter, self.gpu, allowed)
         try:
             self._open(self._entries[self.entry])

@@ -13,6 +13,8 @@ _PHONES = re.compile("adreno|mali|immortalis|powervr|xclipse|videocore|v3d", re.
 
 
 def class_of(adapter: Adapter) -> str:
+    if adapter.in_browser:
+        return adapter.handle.like
     if _PHONES.search(adapter.name):
         return "mobile"
     return "discrete" if adapter.kind == "discrete" else "integrated"
@@ -38,11 +40,11 @@ def parse_features(wanted: str | Collection[str] | None) -> frozenset[str]:
 def allowed_features(adapter: Adapter, wanted: str | Collection[str] | None) -> frozenset[str]:
     """What the adapter offers, of those that the caller allows."""
     offered = {"subgroups" if name == "subgroup" else name for name in adapter.features}  # as wgpu spells it
-    if not adapter.name.startswith("Apple"):  # which emulates them
+    if not adapter.in_browser and not adapter.name.startswith("Apple"):  # which emulates them
         offered.add(DOTS)
-    # Our own launcher passes the flag for matrix units, which customers' browsers lack.
-    in_browser = set(FEATURES) - ({MATRIX} if wanted is None else set())
-    return parse_features(wanted).intersection(in_browser if adapter.kind == "chromium" else offered)
+    if adapter.kind == "chromium" and wanted is None:  # our launcher passes a flag that customers' browsers lack
+        offered.discard(MATRIX)
+    return parse_features(wanted).intersection(offered)
 
 
 def candidates(manifest: Manifest, adapter: Adapter, gpu: str, features: Collection[str]) -> list[Variant]:
@@ -52,7 +54,7 @@ def candidates(manifest: Manifest, adapter: Adapter, gpu: str, features: Collect
         for variant in manifest.all_variants
         if variant.target == adapter.target
         and set(variant.requires.features) <= set(features)
-        and (adapter.kind == "chromium" or not shortfall(adapter, variant.requires.limits))
+        and not shortfall(adapter, variant.requires.limits)
     ]
     return sorted(able, key=lambda variant: bool(variant.gpus) and gpu not in variant.gpus)
 

@@ -170,6 +170,7 @@ def test_folders_are_distinct_and_stay_inside():
 def test_every_option_has_a_key(command):
     flags = {option.opts[-1] for option in cli.commands[command].params if option.opts[-1].startswith("--")}
     flags -= {"--entry", "--param", "--threads"}  # for a .wgsl file, which a config cannot name
+    flags -= {"--host", "--port", "--certificate", "--wait"}  # a config's file must not open a port
     assert flags - {key.flag for key in config_keys().values() if command in key.commands} == {"--config"}
 
 

@@ -129,7 +129,9 @@ def test_a_quantised_model_keeps_bytes_and_multiplies_them_exactly(name, random)
         gpuconv.convert(model, gpu="integrated"),
     )
     for features, mark in ([], "spread("), ([DOTS], "dot4U8Packed"):
-        assert error(run(bundle, feed, features, mark), reference(model, feed)["y"]) <= (0 if name == "ConvInteger" else 1e-6)
+        assert error(run(bundle, feed, features, mark), reference(model, feed)["y"]) <= (
+            0 if name == "ConvInteger" else 1e-6
+        )
 
 
 @pytest.fixture

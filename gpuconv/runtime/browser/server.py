@@ -35,13 +35,19 @@ class Server(ThreadingHTTPServer):
     """`files` maps paths, without the first slash, to their bytes. Port 0 takes any free one."""
 
     def __init__(
-        self, files: Mapping[str, Bytes], host: str = "127.0.0.1", port: int = 0, *, isolated: bool = True
+        self,
+        files: Mapping[str, Bytes],
+        host: str = "127.0.0.1",
+        port: int = 0,
+        *,
+        isolated: bool = True,
+        handler: "type[Handler] | None" = None,
     ) -> None:
         self.files, self.isolated = files, isolated
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.allow_reuse_address = sys.platform != "win32"  # there it would share a port that is in use
         try:
-            super().__init__((host, port), _Handler)
+            super().__init__((host, port), handler or Handler)
         except OSError as error:
             raise UsageError(
                 f"cannot listen on {host}, port {port}: {error.strerror}; choose another --port or --host"
@@ -57,31 +63,34 @@ class Server(ThreadingHTTPServer):
         """A visitor who leaves in the middle of a download is no fault."""
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     server: Server
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
-    def do_HEAD(self) -> None:
-        self._answer()
-
     def do_GET(self) -> None:
-        self.wfile.write(self._answer())
-
-    def _answer(self) -> Bytes:
-        name = urlsplit(self.path).path.removeprefix("/") or "index.html"
+        name = self.file_name() or ""
         data = self.server.files.get(name)
-        self.send_response(HTTPStatus.NOT_FOUND if data is None else HTTPStatus.OK)
+        self.answer(HTTPStatus.NOT_FOUND if data is None else HTTPStatus.OK, data or b"", name)
+
+    do_HEAD = do_GET
+
+    def file_name(self) -> str | None:
+        return urlsplit(self.path).path.removeprefix("/") or "index.html"
+
+    def answer(self, status: HTTPStatus, data: Bytes = b"", name: str = "") -> None:
+        self.send_response(status)
         headers = {
             "Content-Type": _TYPES.get(PurePosixPath(name).suffix, "application/octet-stream"),
-            "Content-Length": str(len(data or b"")),
+            "Content-Length": str(len(data)),
             "Cache-Control": "no-store",
             **(_ISOLATION if self.server.isolated else {}),
         }
         for key, value in headers.items():
             self.send_header(key, value)
         self.end_headers()
-        return data or b""
+        if self.command != "HEAD":
+            self.wfile.write(data)
 
     def log_message(self, format: str, *args: Any) -> None:
         """Stay quiet."""

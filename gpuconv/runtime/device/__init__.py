@@ -27,7 +27,7 @@ class Device:
 
     def __init__(self, adapter: int | str | Adapter | None = None, *, budget: int | str | None = None) -> None:
         self.adapter = find_adapter(adapter, "webgpu")
-        if self.adapter.kind == "chromium":
+        if self.adapter.in_browser:
             raise UsageError("a Device runs in this process, not in a browser; choose another adapter")
         self._queue = Queue(self.adapter, None if budget is None else parse_size(budget, "the budget"))
         self._converter = Converter()

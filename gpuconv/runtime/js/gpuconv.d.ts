@@ -108,6 +108,14 @@ export interface Generation {
   processLogits?: (logits: Float32Array, tokens: number[]) => Float32Array | void | Promise<Float32Array | void>;
 }
 
+/** Milliseconds for each step of the plan, by the GPU's clock or the page's, and for the copies in and out. */
+export interface Times {
+  steps: number[];
+  upload: number;
+  download: number;
+  timer: "gpu" | "page";
+}
+
 export interface Model {
   readonly target: Target;
   /** The targets that were tried first, and why each was passed over. */
@@ -141,8 +149,8 @@ export interface Model {
   run<Into extends Record<string, Destination>>(inputs: Inputs, into: Into, options?: { entry?: string }): Promise<Record<string, Tensor<Data | Into[keyof Into]>>>;
   /** What the input called `name`, or the first that takes pictures, sees of this one. */
   region(picture: Picture, name?: string, options?: { entry?: string }): Region;
-  /** Milliseconds for each step of the plan, and for the copies in and out, by the wall clock. */
-  time(inputs: Inputs, options?: { entry?: string }): Promise<{ steps: number[]; upload: number; download: number }>;
+  /** Makes a run, one part at a time. */
+  time(inputs: Inputs, options?: { entry?: string }): Promise<Times>;
   /** Frees the device's memory, after any runs that are under way. */
   dispose(): Promise<void>;
 }
