@@ -1,6 +1,7 @@
 """What a transformers model is fed, as its own tokenizer and processors tell."""
 
 import inspect
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,9 +65,16 @@ def _add_picture(feed: Feed, batch: int | str, folder: Path, out: Path) -> None:
     from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
     processor = AutoImageProcessor.from_pretrained(folder, backend="pil", **LOCAL)
-    processor.save_pretrained(out)
+    if timm := getattr(processor, "data_config", None):  # this one saves nothing, and has words of its own
+        _, height, width = timm["input_size"]
+        settings = {"size": int(min(height, width) / timm["crop_pct"]), "crop_size": [height, width]}
+        settings |= {"do_center_crop": True, "image_mean": timm["mean"], "image_std": timm["std"]}
+        settings["resample"] = 3 if timm["interpolation"] == "bicubic" else 2
+        (out / "preprocessor_config.json").write_text(json.dumps(settings), "utf-8")
+    else:
+        processor.save_pretrained(out)
     pictures = np.zeros((300, 400, 3), np.uint8), np.zeros((370, 330, 3), np.uint8)
-    wide, tall = (processor(picture, return_tensors="np")["pixel_values"].shape[1:] for picture in pictures)
+    wide, tall = (processor(picture, return_tensors="pt")["pixel_values"].shape[1:] for picture in pictures)
     if wide != tall:
         feed.sizes |= {"height": (wide[-2], tall[-2]), "width": (wide[-1], tall[-1])}
     feed.inputs["pixel_values"] = Input([batch, *(wide if wide == tall else (*wide[:-2], "height", "width"))])
