@@ -1,6 +1,7 @@
 """The pipeline: `read` a model, `schedule` it for each target, and `emit` the bundle."""
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from gpuconv import __version__
-from gpuconv.bundle import Bundle, manifest
+from gpuconv.bundle import Bundle, codec, manifest
+from gpuconv.bundle.quantization import Coded, Quantization
 from gpuconv.dump import Dump
 from gpuconv.errors import UsageError, choices
 from gpuconv.importers import import_entries
@@ -18,13 +20,15 @@ from gpuconv.ir.control import changes
 from gpuconv.ir.dtypes import storage_type
 from gpuconv.ir.graph import Graph
 from gpuconv.ir.index import high
-from gpuconv.ir.nodes import Node
+from gpuconv.ir.nodes import Node, Quantized
 from gpuconv.layout import lay_out
-from gpuconv.options import Destination, Interface
+from gpuconv.options import Destination, Interface, matching
 from gpuconv.passes import clean
 from gpuconv.passes.state import keep_state, simplify_around_state
 from gpuconv.passes.state.rooms import Room, match_state, plan_rooms
 from gpuconv.progress import Progress, quiet
+from gpuconv.quantize import Choice, Quantizer
+from gpuconv.quantize.tensors import Tensor, find_tensors, with_codes
 from gpuconv.schedule import Schedule, Scheduler
 from gpuconv.targets.assets import Assets, encode_size
 from gpuconv.targets.variants import gather_variants
@@ -45,6 +49,7 @@ class Model:
     sources: frozenset[str]  # the names of the model's own nodes
     dump: Dump
     decoder: manifest.Decoder | None = None
+    quantization: Quantization | None = None  # once its weights have been through that
 
     @property
     def graph(self) -> Graph:
@@ -115,10 +120,33 @@ def prepare(
     return Model(entries, sources, dump)
 
 
+def quantizable(model: Model, destination: Destination) -> list[Tensor]:
+    graphs = [entry.graph for entry in model.entries]
+    return find_tensors(graphs, kept_nodes(model, destination), short=not destination.weight_bits)
+
+
+def quantized(model: Model, choice: Choice, samples: str = "none", seen: Sequence[str] = ()) -> Model:
+    entries = []
+    for entry in model.entries:
+        fired = Counter(entry.rewrites)
+        entries.append(dataclasses.replace(entry, graph=with_codes(entry.graph, choice.codes, fired), rewrites=fired))
+    return dataclasses.replace(model, entries=entries, quantization=Quantization(choice.tensors, samples, list(seen)))
+
+
+def with_uniform_codes(model: Model, destination: Destination, progress: Progress = quiet) -> Model:
+    """`--weights`, unless calibration has seen to it."""
+    if not destination.weight_bits or model.quantization:
+        return model
+    return quantized(
+        model, Quantizer(quantizable(model, destination), None, destination.weight_bits, progress).choose()
+    )
+
+
 def schedule(model: Model, destinations: Sequence[Destination], progress: Progress = quiet) -> Scheduled:
     targets, notices = [], []
+    model = with_uniform_codes(model, destinations[0], progress)
     for destination in destinations:
-        _require_known_nodes(destination.keep_fp32, model.sources)
+        destination = dataclasses.replace(destination, keep_fp32=kept_nodes(model, destination))
         target, schedules = destination.target, list[tuple[str, Schedule]]()
         for entry in model.entries:
             progress(f"laying out for {target}", 0, None)
@@ -143,6 +171,8 @@ def emit(scheduled: Scheduled, progress: Progress = quiet) -> Bundle:
     model.dump.plans(plans, kernels)
     first, *others = (entry.interface for entry in model.entries)
     gpus = {gpu.name: gpu for each, _ in scheduled.targets if each.traits.workgroups for gpu in each.gpus}
+    record = _record(model)
+    listed = assets.add_blob("codes", "json", codec.encode_build(record)) if record.tensors else None
     contents = manifest.Manifest(
         format=manifest.FORMAT,
         version=manifest.VERSION,
@@ -160,6 +190,7 @@ def emit(scheduled: Scheduled, progress: Progress = quiet) -> Bundle:
         gpus=[manifest.Gpu(gpu.name, gpu.like) for gpu in gpus.values()],
         variants=variants,
         decoder=model.decoder,
+        quantization=listed,
     )
     return Bundle(contents, assets.data)
 
@@ -174,11 +205,27 @@ def emit_alone(graph: Graph, only: Schedule) -> Bundle:
     return emit(Scheduled(Model([entry], frozenset(), Dump(None)), [(only.variant, [(manifest.MAIN, only)])], []))
 
 
-def _require_known_nodes(names: frozenset[str], known: frozenset[str]) -> None:
-    for name in sorted(names - known):
-        raise UsageError(
-            f"--keep-fp32 names {name!r}, which is no node of the model and no file; {choices(name, sorted(known))}"
-        )
+def kept_nodes(model: Model, destination: Destination) -> frozenset[str]:
+    """Those that `--keep-fp32` names or matches."""
+    kept = set[str]()
+    for name in sorted(destination.keep_fp32):
+        if not (found := matching(name, model.sources)):
+            problem = "matches no node of the model" if "*" in name else "is no node of the model and no file"
+            raise UsageError(f"--keep-fp32 names {name!r}, which {problem}; {choices(name, sorted(model.sources))}")
+        kept.update(found)
+    return frozenset(kept)
+
+
+def _record(model: Model) -> Quantization:
+    """With the tensors that the file had quantised already."""
+    readers: dict[Quantized, list[str]] = {}
+    for node in (node for entry in model.entries for node in entry.graph.nodes):
+        for source in node.inputs:
+            if isinstance(source, Quantized) and not source.zeros_in_scales:
+                readers.setdefault(source, []).extend(node.sources[-1:])
+    own = [Coded(names, list(x.dims), x.bits, math.prod(x.block), x.held_bytes) for x, names in readers.items()]
+    record = model.quantization or Quantization([])
+    return dataclasses.replace(record, tensors=[*record.tensors, *own])
 
 
 def _describe(

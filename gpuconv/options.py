@@ -3,8 +3,9 @@
 import math
 import operator
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from fnmatch import fnmatchcase
 from fractions import Fraction
 from typing import Any
 
@@ -189,6 +190,12 @@ def parse_range(name: str, sizes: Any) -> Range:
     return Range(found.minimum, found.maximum - (found.maximum - found.minimum) % found.step, found.step)
 
 
+def matching(pattern: str, names: Collection[str]) -> list[str]:
+    """The name itself, or else all that it matches, with any text for each `*`."""
+    escaped = pattern.replace("[", "[[]").replace("?", "[?]")
+    return [pattern] if pattern in names else [name for name in names if fnmatchcase(name, escaped)]
+
+
 @dataclass(frozen=True)
 class Destination:
     """What the plans of one target are compiled for."""
@@ -199,8 +206,9 @@ class Destination:
     bounds_checks: bool = True
     half: bool = False  # store floats in 16 bits where that is safe
     arithmetic: str = "fp32"  # the fewest bits that products may multiply in: fp32, fp16 or int8
+    half_weights: bool = False  # the same, for weights alone
     weight_bits: int | None = None  # quantise large weights to this many
-    keep_fp32: frozenset[str] = frozenset()  # source nodes to exempt from both
+    keep_fp32: frozenset[str] = frozenset()  # source nodes to exempt from these; a * matches any text
     tuning: Mapping[str, Any] = field(default_factory=dict)  # measured choices, by kernel signature
     tuned_on: str | None = None  # the class of GPU that they were measured on; with none, they apply to all
     gpus: tuple[Gpu, ...] = (GPUS["integrated"],)  # each gets variants of its own, where the target has tiles

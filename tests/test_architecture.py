@@ -23,6 +23,7 @@ ORDER = [
         "plugins",
         "importers",
         "passes",
+        "quantize",
     ),
     *("layout", "schedule", "codegen", "targets", "dump", "compiler", "runtime", "sources", "api", "backend"),
     *("profile", "batch", "cli", "__main__"),

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, get_args, get_origin, get_type_hints
 
 from gpuconv.bundle.manifest import FORMAT, VERSION, Build, Manifest
+from gpuconv.bundle.quantization import Quantization
 from gpuconv.errors import BundleError
 
 
@@ -16,15 +17,23 @@ def encode(manifest: Manifest) -> bytes:
     return _canonical({**data, "sha256": hashlib.sha256(_canonical(data)).hexdigest()}) + b"\n"
 
 
-def encode_build(build: Build) -> bytes:
+def encode_build(build: Build | Quantization) -> bytes:
     return _canonical(_plain(build))
 
 
 def decode_build(text: bytes | bytearray) -> Build:
+    return _decode_part(Build, text, "the file of a variant")
+
+
+def decode_quantization(text: bytes | bytearray) -> Quantization:
+    return _decode_part(Quantization, text, "the list of quantised tensors")
+
+
+def _decode_part(kind: type, text: bytes | bytearray, name: str) -> Any:
     try:
-        return _build(Build, json.loads(text))
+        return _build(kind, json.loads(text))
     except (ValueError, TypeError, KeyError, RecursionError):
-        raise BundleError("the file of a variant is damaged; convert the model again") from None
+        raise BundleError(f"{name} is damaged; convert the model again") from None
 
 
 def _plain(value: Any) -> Any:

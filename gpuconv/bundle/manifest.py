@@ -366,6 +366,7 @@ class Manifest:
     decoder: Decoder | None = optional(None)
     origin: Origin | None = optional(None)
     text: Text | None = optional(None)
+    quantization: int | None = optional(None)  # the blob that lists the quantised tensors
 
     @property
     def all_entries(self) -> list[Entry]:

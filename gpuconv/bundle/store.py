@@ -12,6 +12,7 @@ from pathlib import Path
 from gpuconv.bundle import codec
 from gpuconv.bundle.disk import PARTIAL, Bytes, locked, replace, write_partial, write_whole
 from gpuconv.bundle.manifest import Blob, Build, Entry, Kernel, Manifest, Plan, Variant, find_gpu, joined, widest
+from gpuconv.bundle.quantization import Quantization
 from gpuconv.bundle.validate import InvalidError, check_files, check_manifest, check_variant
 from gpuconv.errors import BundleError, UsageError, choices
 from gpuconv.footprint import head, not_ours
@@ -82,6 +83,10 @@ class Bundle:
         raise BundleError(
             f"the bundle has no target {target!r}; {choices('', (p.target for p in self.manifest.plans))}"
         )
+
+    def quantization(self) -> Quantization:
+        number = self.manifest.quantization
+        return Quantization([]) if number is None else codec.decode_quantization(self.blobs[number])
 
     def source(self, kernel: Kernel) -> str:
         return self.blobs[kernel.blob][kernel.offset : kernel.offset + kernel.bytes].decode()

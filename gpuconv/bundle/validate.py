@@ -63,6 +63,7 @@ def check_manifest(manifest: Manifest) -> None:
     if decoder := manifest.decoder:
         _require({"sample.penalize", "sample.filter", "sample.draw", *decoder.before}.issubset(names), "the decoder")
         _require(0 < decoder.chunk <= decoder.context and decoder.vocabulary > 0, "the decoder")
+    _at(manifest.blobs, manifest.quantization or 0)
     for variant in manifest.variants:
         _at(manifest.blobs, -1 if variant.blob is None else variant.blob)
         _require(variant.entry in names and any(plan.target == variant.target for plan in manifest.plans), "a variant")

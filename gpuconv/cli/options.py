@@ -94,7 +94,7 @@ target_options = _together(
         "--keep-fp32",
         multiple=True,
         metavar="NAME|FILE",
-        help="A node to exempt from fp16 and --weights, or a file of them.",
+        help="A node to exempt from fp16 and quantising, or a file of them; * matches.",
     ),
     click.option("--tuning", type=PATH, metavar="FILE", help="Use the choices that `tune` measured."),
 )

@@ -39,6 +39,7 @@ def tune(
     Give it the shapes and limits that you will give `convert`. Running it again goes on where it stopped,
     and kernels that another model shares are not measured twice.
     """
+    from gpuconv.compiler import with_uniform_codes
     from gpuconv.profile import tuning
     from gpuconv.profile.gpu_model import describe_gpu
     from gpuconv.runtime.adapters import find_adapter
@@ -55,7 +56,7 @@ def tune(
         )
     [destination] = job.destinations({**options, "targets": ["webgpu"], "gpu": options["gpu"] or [class_of(device)]})
     measured.gpu = measured.gpu and destination.gpus[0].like
-    graphs = [entry.graph for entry in job.read(model, options).entries]
+    graphs = [entry.graph for entry in with_uniform_codes(job.read(model, options), destination).entries]
     with progress_bar() as progress:
         if write_gpu:
             progress("measuring the GPU", 0, None)

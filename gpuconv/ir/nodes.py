@@ -194,7 +194,7 @@ class Halves(Constant):
 class Quantized(Weights):
     """Floats held as unsigned codes: (code − zero) × scale, with a scale and a zero for each block.
 
-    `packed` has the codes in bytes, 8 // `bits` to each along the last axis, low bits first.
+    `packed` has the codes in bytes, as `pack_bytes` leaves them.
     """
 
     dims: tuple[int, ...]
@@ -203,6 +203,7 @@ class Quantized(Weights):
     block: tuple[int, ...]  # its extent along each axis
     scales: np.ndarray
     zeros: np.ndarray  # as many as the scales, or one for all
+    zeros_in_scales: bool = False  # they are `zeros_in(scales, bits)`, and so need not be stored
     element: DType = FLOAT32
 
     @property
@@ -220,7 +221,7 @@ class Quantized(Weights):
     def codes(self) -> np.ndarray:
         """A byte for each."""
         each = 8 // self.bits
-        if each == 1:
+        if each == 1 or 8 % self.bits:
             return self.packed
         codes = np.empty((*self.packed.shape[:-1], self.packed.shape[-1] * each), np.uint8)
         for n in range(each):
@@ -236,8 +237,24 @@ class Quantized(Weights):
         return (self.codes() - spread(self.zeros)) * spread(self.scales)
 
 
+def zeros_in(scales: np.ndarray, bits: int) -> np.ndarray:
+    """Zero points that cost no bytes: the last four of the ten bits that float16 has for a scale's fraction.
+
+    They reach from the middle code to three quarters of the way up. A negative scale mirrors that.
+    """
+    offsets = (scales.astype(FLOAT32, copy=False).view(np.uint32) >> 13 & 15).astype(FLOAT32)
+    return (offsets / 32 + 1) * 2 ** (bits - 1) - zero_shift(bits)
+
+
+def zero_shift(bits: int) -> float:
+    """Few codes must lie evenly about zero. More would lose, by that half step, the code for zero itself."""
+    return 0.5 if bits <= 4 else 0
+
+
 def pack_bytes(codes: np.ndarray, bits: int) -> np.ndarray:
-    """From a byte for each code, to 8 // `bits` of them in each, along the last axis."""
+    """From a byte for each code, to as many as fill one exactly, along the last axis and with low bits first."""
+    if 8 % bits:
+        return codes
     if spare := -codes.shape[-1] % (8 // bits):
         codes = np.pad(codes, [*[(0, 0)] * (codes.ndim - 1), (0, spare)])
     while bits < 8:
@@ -390,6 +407,11 @@ class Conv(Node):
         sizes = zip(image.shape[1:-1], filters.shape, self.strides, self.dilations)
         space = ((size - (window - 1) * dilation - 1) // stride + 1 for size, window, stride, dilation in sizes)
         return (image.shape[0], *space, filters.shape[-1])
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether its groups have too few filters to fill a product's tile."""
+        return self.groups > 1 and high(self.operands[1].shape[-1] // self.groups) <= 8
 
     def pixel(self, place: Sequence[Index], tap: Sequence[Index], group: Index) -> Expr:
         """What the output at `place` (N, *space) reads for `tap` (*window, channel within the group)."""

@@ -15,7 +15,6 @@ from gpuconv.ir.nodes import Attention, Foreign, Map, MatMul, Node, Operand, Qua
 from gpuconv.ir.shape import max_elements
 from gpuconv.ir.verifier import verify
 from gpuconv.layout.axis_order import choose_axis_orders, has_strided_rows
-from gpuconv.layout.compress import compress_weights
 from gpuconv.layout.encodings import assign_encodings
 from gpuconv.layout.faults import checks_as_output
 from gpuconv.layout.grids import store_as_bytes
@@ -55,7 +54,7 @@ def lay_out(graph: Graph, destination: Destination, fired: Counter[str]) -> Grap
     graph = clean(clean(graph.rewrite(lower_conv, fired)).rewrite(flatten_batches))
     if Encoding.BYTE.label in traits.encodings:
         graph = store_as_bytes(graph, fired)
-    graph = assign_encodings(compress_weights(tie_tables(graph, fired), destination, fired), destination)
+    graph = assign_encodings(tie_tables(graph, fired), destination)
     if destination.arithmetic == "int8":
         graph = graph.rewrite(allow_int8, fired)
     graph = lay_out_weights(graph, destination, fired)

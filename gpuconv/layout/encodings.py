@@ -42,7 +42,7 @@ _STEEP = _GROWING | {"floor", "ceil", "trunc", "round", "log", "rsqrt", "bitcast
 
 
 def assign_encodings(graph: Graph, destination: Destination) -> Graph:
-    spared = _spared(graph, destination) if destination.half else set(graph.nodes)
+    spared = _spared(graph, destination) if destination.half or destination.half_weights else set(graph.nodes)
     halves: set[Node] = {n for n in graph.nodes if isinstance(n, Weights) and _suits_weights(n, n not in spared)}
     if Encoding.FLOAT16.label in destination.traits.encodings:
         tame = _tame(graph) - spared if destination.half else set()
@@ -63,6 +63,7 @@ def _suits_weights(node: Weights, may_round: bool) -> bool:
     if node.dtype != FLOAT32 or max_elements(node.shape) < _MIN_ELEMENTS:
         return False
     data = node.scales if isinstance(node, Quantized) else node.values()
+    may_round = may_round and not (isinstance(node, Quantized) and node.zeros_in_scales)
     if may_round and _LEAST < max(data.max(), -data.min()) < _MOST:
         return True
     chunks = np.nditer(data, ["external_loop", "buffered"], buffersize=_CHUNK)

@@ -14,7 +14,17 @@ from gpuconv.ir.index import Index, Var
 from gpuconv.ir.interpreter import evaluate
 from gpuconv.ir.nodes import Codes, Constant, Deferred, Map, Node, Operand, Quantized
 from gpuconv.ir.shape import axes, axis_vars, max_elements
-from gpuconv.layout.codes import bits_for, code_at, dequantized, pack_words, table_of
+from gpuconv.layout.codes import (
+    PLANES,
+    bits_for,
+    code_at,
+    dequantized,
+    pack_planes,
+    pack_words,
+    quad_at,
+    table_of,
+    zero_in,
+)
 
 PANEL = 8  # columns that a CPU's inner loop takes at once
 
@@ -31,12 +41,13 @@ class Matrix:
     least: int = 0  # what a code of 0 stands for, among integers
     block: int = 1  # steps of K that share a scale
     scales: np.ndarray | None = None  # [G, K / block, N]
-    zeros: np.ndarray | None = None  # like the scales, or one for all
+    zeros: np.ndarray | None = None  # like the scales, or one for all; with none, the scales hold them
 
     @property
     def kind(self) -> tuple[object, ...]:
         """Equal for matrices that can lie side by side."""
         zero = None if self.zeros is None or self.zeros.ndim else self.zeros.item()
+        zero = "in the scales" if self.zeros is None else zero
         return self.shape[:2], self.dtype, self.encoding, self.bits, self.least, self.block, zero
 
     @property
@@ -74,16 +85,10 @@ class Matrix:
         before:  b[k, n]
         after:   words[n // 4, k // 8, n % 4] >> k % 8 × 4
         """
-        (count, depth, columns), each = self.shape, 32 // self.bits
         g, k, n = axes(self.shape)
-
-        def arrange() -> np.ndarray:
-            return _in_panels(pack_words(self.values().swapaxes(1, 2), self.bits).swapaxes(1, 2), width)
-
-        words = Deferred(dims=(count, -(-columns // width), -(-depth // each), width), element=UINT32, compute=arrange)
-        word = words.at([g, n // width, k // each, n % width])
-        if self.scales is None or self.zeros is None:
-            return Operand(self.shape, code_at(word, k % each, self.bits).bitcast(INT32) + self.least)
+        word, field = self._in_planes(width) if self.bits in PLANES else self._in_words(width)
+        if self.scales is None:
+            return Operand(self.shape, code_at(word, field, self.bits).bitcast(INT32) + self.least)
 
         def read(table: np.ndarray, encoding: Encoding | None) -> Expr:
             place = [g, n // width, k // self.block, n % width]
@@ -91,8 +96,32 @@ class Matrix:
                 place[: 4 * bool(table.ndim)]
             )
 
-        zero, scale = read(self.zeros, None), read(self.scales, self.encoding)
-        return Operand(self.shape, dequantized(word, k % each, self.bits, zero, scale))
+        scale = read(self.scales, self.encoding)
+        zero = zero_in(scale, self.bits) if self.zeros is None else read(self.zeros, None)
+        return Operand(self.shape, dequantized(word, field, self.bits, zero, scale))
+
+    def _in_words(self, width: int) -> tuple[Expr, Index]:
+        (count, depth, columns), each = self.shape, 32 // self.bits
+        g, k, n = axes(self.shape)
+
+        def arrange() -> np.ndarray:
+            return _in_panels(pack_words(self.values().swapaxes(1, 2), self.bits).swapaxes(1, 2), width)
+
+        words = Deferred(dims=(count, -(-columns // width), -(-depth // each), width), element=UINT32, compute=arrange)
+        return words.at([g, n // width, k // each, n % width]), k % each
+
+    def _in_planes(self, width: int) -> tuple[Expr, Index]:
+        """All planes are one tensor, [G, N / 4, K / 32, bits, 4], since bindings are scarce."""
+        count, depth, columns = self.shape
+        g, k, n = axes(self.shape)
+        dims = (count, -(-columns // width), -(-depth // 32), self.bits, width)
+
+        def arrange() -> np.ndarray:
+            planes = pack_planes(self.values().swapaxes(1, 2), self.bits).reshape(count, columns, -1)
+            return _in_panels(planes.swapaxes(1, 2), width).reshape(dims)
+
+        words = Deferred(dims=dims, element=UINT32, compute=arrange)
+        return quad_at(lambda *place: words.at([g, n // width, *place, n % width]), k, self.bits), k % 4
 
 
 def _padded(data: np.ndarray, rows: int, columns: int) -> np.ndarray:
@@ -177,5 +206,5 @@ def _quantized(weights: Operand, load: Load, node: Quantized) -> Matrix | None:
         bits=node.bits,
         block=block,
         scales=table(node.scales),
-        zeros=table(node.zeros),
+        zeros=None if node.zeros_in_scales else table(node.zeros),
     )

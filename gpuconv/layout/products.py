@@ -10,8 +10,6 @@ from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Conv, Map, MatMul, Node, Operand, Reduce, Rows
 from gpuconv.ir.shape import axes, axis_vars, flatten, unflatten
 
-_NARROW_GROUP = 8  # a group with no more filters than this fills no tile
-
 
 def lower_conv(node: Node, uses: Uses) -> Node | None:
     """A convolution is a product whose left operand reads the windows in place, or with narrow groups a plain sum."""
@@ -19,7 +17,7 @@ def lower_conv(node: Node, uses: Uses) -> Node | None:
         return None
     filters = node.operands[1]
     width = filters.shape[-1] // node.groups
-    if node.groups == 1 or ix.high(width) > _NARROW_GROUP:
+    if not node.is_narrow:
         return node.expand()
     rank = len(node.shape)
 

@@ -5,28 +5,11 @@ from collections import Counter
 
 import numpy as np
 
-from gpuconv.ir.dtypes import FLOAT32
-from gpuconv.ir.expr import Load, Lookup
+from gpuconv.ir.expr import Load
 from gpuconv.ir.graph import Graph, Uses
-from gpuconv.ir.index import Poly
-from gpuconv.ir.nodes import Constant, MatMul, Node, Operand, Quantized, Weights
+from gpuconv.ir.nodes import Constant, MatMul, Node, Operand, Quantized
 from gpuconv.ir.shape import axes
-
-_MIN_ROWS = 1 << 10  # a short table, as of positions, saves little and touches every token
-_MIN_WIDTH = 32
-
-
-def embeddings(node: Node) -> list[Load]:
-    """The node's loads of whole rows, picked by data, from a large table of floats."""
-
-    def picks(load: Load) -> bool:
-        table, row = load.node, load.indices[0] if load.indices else 0
-        if not isinstance(table, Weights) or table.dtype != FLOAT32 or len(table.shape) != 2:
-            return False
-        large = table.shape[0] >= _MIN_ROWS and table.shape[1] >= _MIN_WIDTH
-        return large and isinstance(row, Poly) and isinstance(row.atom, Lookup)
-
-    return [load for operand in node.operands for load in operand.body.loads if picks(load)]
+from gpuconv.passes.matching import embeddings
 
 
 def transposed_table(weights: Operand) -> Node | None:

@@ -12,10 +12,11 @@ from gpuconv.ir.nodes import Attention, Codes, Map, MatMul, Node, Operand, Quant
 from gpuconv.ir.shape import axes, max_elements
 from gpuconv.layout.codes import pack_codes
 from gpuconv.layout.matrices import PANEL, Matrix, joined, matrix_of
-from gpuconv.layout.tables import embeddings, transposed_table
+from gpuconv.layout.tables import transposed_table
 from gpuconv.options import Destination
 from gpuconv.passes import clean
 from gpuconv.passes.cleanup import is_static
+from gpuconv.passes.matching import embeddings
 
 _MAX_PACKING_GROWTH = 4
 _MAX_MERGED_BYTES = 1 << 25

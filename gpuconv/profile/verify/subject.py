@@ -14,7 +14,7 @@ from gpuconv.errors import InputError
 from gpuconv.importers import detect_format, import_model
 from gpuconv.ir import interpreter
 from gpuconv.ir.graph import Graph
-from gpuconv.options import Destination, Interface
+from gpuconv.options import Destination, Interface, matching
 from gpuconv.profile.samples import Arrays
 from gpuconv.profile.verify.difference import worst_error
 from gpuconv.runtime.adapters import Adapter
@@ -90,7 +90,8 @@ class Subject:
 
 def compile_model(model: Any, interface: Interface, destination: Destination) -> Bundle:
     read = compiler.read(model, interface)
-    kept = destination.keep_fp32 & read.sources  # a part of a model lacks some of its nodes
+    # A part of a model lacks some of its nodes.
+    kept = frozenset(name for name in destination.keep_fp32 if matching(name, read.sources))
     return compiler.emit(compiler.schedule(read, [dataclasses.replace(destination, keep_fp32=kept)]))
 
 
