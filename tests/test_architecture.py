@@ -25,7 +25,8 @@ ORDER = [
         "passes",
         "quantize",
     ),
-    *("layout", "schedule", "codegen", "targets", "dump", "compiler", "runtime", "sources", "api", "backend"),
+    *("layout", "schedule", "codegen", "targets", "dump", "compiler", "runtime", "sources"),
+    *("inputs", "calibrate", "api", "backend"),
     *("profile", "batch", "cli", "__main__"),
 ]
 

@@ -126,7 +126,7 @@ class Job:
         if not source:
             raise UsageError("no model was given; put its path after the first command")
         from gpuconv import compiler, plugins
-        from gpuconv.profile.pictures import input_shapes
+        from gpuconv.inputs.pictures import input_shapes
         from gpuconv.sources import find_source
 
         for path in options.get("plugins") or ():
@@ -239,7 +239,7 @@ class Job:
 
     def still_inputs(self, bundle: Bundle, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Without the inputs that --fix or --output took out of the model, and with pictures fitted to it."""
-        from gpuconv.profile.pictures import fit_pictures
+        from gpuconv.inputs.pictures import fit_pictures
 
         inputs = fit_pictures(bundle.manifest, inputs)
         kept = {tensor.name for tensor in bundle.manifest.inputs}

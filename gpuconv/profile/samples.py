@@ -3,56 +3,36 @@
 import io
 import time
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
 
 from gpuconv.bundle.manifest import Manifest, derived_sizes, evaluate, largest_sizes
 from gpuconv.errors import InputError, choices
+from gpuconv.inputs.arrays import Arrays, load_arrays
+from gpuconv.inputs.pictures import SUFFIXES, read_picture
 from gpuconv.ir.dtypes import is_float
 from gpuconv.options import Interface
-from gpuconv.profile.pictures import SUFFIXES, read_picture
 from gpuconv.profile.sizes import agreeing_sizes
 from gpuconv.runtime.feed import describe
 from gpuconv.runtime.pictures import picture_sizes
 from gpuconv.runtime.session import Session
-
-Arrays = dict[str, np.ndarray]
 
 
 def read_inputs(archive: Path | None, files: Mapping[str, str], pixels: str | None = None) -> Arrays:
     """The arrays of an .npz file, with single .npy files and pictures laid over them."""
     if archive and archive.suffix.lower() in SUFFIXES:
         raise InputError(f"{archive} is a picture, which names no input; give it as --input NAME={archive}")
-    arrays = _load(archive) if archive else {}
+    arrays = load_arrays(archive) if archive else {}
     if isinstance(arrays, np.ndarray):
         raise InputError(f"{archive} holds one array with no name; give it as --input NAME={archive}")
     for name, path in zip(files, map(Path, files.values())):
-        loaded = read_picture(path, pixels or "0..1") if path.suffix.lower() in SUFFIXES else _load(path)
+        loaded = read_picture(path, pixels or "0..1") if path.suffix.lower() in SUFFIXES else load_arrays(path)
         if isinstance(loaded, dict) and name not in loaded and len(loaded) != 1:
             raise InputError(f"{path} holds no array called {name!r}; {choices(name, loaded)}")
         arrays[name] = loaded if isinstance(loaded, np.ndarray) else loaded.get(name, next(iter(loaded.values())))
     return arrays
-
-
-def _load(path: Path) -> Arrays | np.ndarray:
-    try:
-        with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            return (
-                loaded if isinstance(loaded, np.ndarray) else {name: np.asarray(loaded[name]) for name in loaded.files}
-            )
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
-    except MemoryError:
-        raise InputError(f"{path} declares more data than memory can hold; write it again, or smaller") from None
-    except (ValueError, TypeError, EOFError, RuntimeError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error):
-        raise InputError(
-            f"{path} is not a whole .npy or .npz file of numbers; write it with numpy.save or numpy.savez"
-        ) from None
 
 
 def pack_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:

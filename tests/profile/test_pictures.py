@@ -4,7 +4,7 @@ from PIL import Image
 
 import gpuconv
 from gpuconv.cli import main
-from gpuconv.profile.pictures import fit_pictures
+from gpuconv.inputs.pictures import fit_pictures
 from gpuconv.profile.samples import read_inputs
 from tests.profile.helpers import save_model
 

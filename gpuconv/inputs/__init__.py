@@ -1,0 +1,1 @@
+"""Reads the arrays and pictures that a user gives to a model."""
