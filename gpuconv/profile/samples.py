@@ -99,7 +99,7 @@ def complete_inputs(
             arrays[tensor.name] = np.asarray(random.standard_normal(shape, np.float32), dtype)
         elif tensor.name == "input_ids" and session.manifest.text and not zeros:
             arrays[tensor.name] = random.integers(0, session.manifest.text.vocabulary, shape, dtype)
-        elif dtype.kind in "iu" and dtype.itemsize == 1 and not zeros:
+        elif dtype.kind in "iu" and (dtype.itemsize == 1 or tensor.image) and not zeros:
             arrays[tensor.name] = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
         else:
             arrays[tensor.name] = np.full(shape, not zeros, dtype)

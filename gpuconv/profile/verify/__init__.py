@@ -13,6 +13,7 @@ from gpuconv.errors import Error, InputError, choices
 from gpuconv.options import Destination, Interface
 from gpuconv.profile.measure import describe_adapter
 from gpuconv.profile.samples import Arrays, chosen_sizes, first_run
+from gpuconv.profile.verify.decoder import as_declared, check_next_step, first_step, last_position
 from gpuconv.profile.verify.diagnose import diagnose, new_finding
 from gpuconv.profile.verify.difference import difference, finite_or_none, worst_error
 from gpuconv.profile.verify.references import choose_reference
@@ -47,17 +48,19 @@ def verify(
     `bundle` is what `model` converted to with that interface and destination. `pytorch` runs what it was exported from.
     """
     given = dict(inputs or {})
-    own = () if interface.state else {state.input for state in bundle.manifest.state}  # these start as they always do
+    context = interface.context if bundle.manifest.entry == MAIN else None
+    is_asked = interface.state or interface.context
+    own = () if is_asked else {state.input for state in bundle.manifest.state}  # these start as they always do
     for tensor in (tensor for tensor in bundle.manifest.inputs if tensor.name in own):
         given.setdefault(tensor.name, np.zeros([int(size) for size in tensor.shape], tensor.dtype))
     if bundle.manifest.entry not in (MAIN, *interface.entries):  # a signature of the same file
         interface = dataclasses.replace(interface, outputs=(bundle.manifest.entry,), entries={}, seen=set())
-    elif interface.entries:
+    elif interface.entries and not context:
         pytorch = pytorch if bundle.manifest.entry == MAIN else None
         bundle, model, interface = one_entry(bundle, model, interface, destination)
     with Session(bundle, target=destination.target, adapter=adapter, progress=progress) as session:
         progress("running", 0, None)
-        sizes = chosen_sizes(bundle.manifest, Interface(), given)
+        sizes = chosen_sizes(bundle.manifest, first_step(bundle.manifest, context) if context else Interface(), given)
         try:
             feed, outputs, _ = first_run(session, sizes, given)
         except InputError:
@@ -77,8 +80,9 @@ def verify(
 
     progress("running the reference", 0, None)
     if expected is None:
-        oracle = choose_reference(subject, reference)
-        wanted, about = oracle.outputs, {"kind": oracle.kind, "name": oracle.name, "note": oracle.note}
+        oracle = choose_reference(as_declared(subject) if context else subject, reference)
+        wanted = last_position(oracle.outputs) if context else oracle.outputs
+        about = {"kind": oracle.kind, "name": oracle.name, "note": oracle.note}
     else:
         oracle, wanted = None, _check_saved(expected, subject, given)
         about = {"kind": "saved", "name": "saved outputs", "note": ""}
@@ -104,7 +108,8 @@ def verify(
     }
     if report["passed"] and bundle.manifest.state:
         progress("running twice, with the state", 0, None)
-        state = report["state"] = check_state(subject, bundle, oracle.kind if oracle else reference, tolerance)
+        check = check_next_step if context else check_state
+        state = report["state"] = check(subject, bundle, oracle.kind if oracle else reference, tolerance)
         if state["passed"] is not None:
             report["error"] = None if state["error"] is None else max(mismatch, state["error"])
         if state["passed"] is False:
@@ -113,6 +118,9 @@ def verify(
     if report["passed"]:
         return report, {}
     try:
+        if context:  # the search cuts the model at its tensors, which only the file's own form allows
+            bundle = (subject := as_declared(subject)).convert()
+            outputs = {name: array for name, array in subject.run(bundle).items() if name in outputs}
         oracle = oracle or choose_reference(subject, reference)
         diagnosis, files = diagnose(subject, bundle, outputs, oracle, tolerance, progress)
     except Error as error:  # the mismatch stands, even if the model does not fit with every tensor in view

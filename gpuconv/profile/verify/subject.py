@@ -101,7 +101,7 @@ def one_entry(
     """The bundle's entry as a model of its own. What it writes for other entries can be seen only in a fresh bundle."""
     manifest = bundle.manifest
     own = {state.input: state.output for state in manifest.state if state.output and not state.unread}
-    alone = dataclasses.replace(interface, entries={}, seen=set(), state=own)
+    alone = dataclasses.replace(interface, entries={}, seen=set(), state=own, context=None, longest=interface.context)
     if manifest.entry in interface.entries:
         model, alone = Path(interface.entries[manifest.entry]), dataclasses.replace(alone, outputs=())
     if len(own) < len(manifest.state):
@@ -110,6 +110,7 @@ def one_entry(
             dataclasses.replace(
                 fresh.manifest,
                 entry=manifest.entry,
+                text=manifest.text,  # for the range of made-up tokens
                 variants=[dataclasses.replace(variant, entry=manifest.entry) for variant in fresh.manifest.variants],
             ),
             fresh.blobs,
