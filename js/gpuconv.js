@@ -27,6 +27,7 @@ export async function load(url, options = {}) {
 
   const folder = await openFolder(url ?? import.meta.url.replace(/[^/]*$/, ""), options);
   const { manifest } = folder;
+  /** @type {any} */ (options).opened?.(folder); // for the text module, which has files of its own to fetch
   /** @type {Entry[]} */
   const entries = [{ ...manifest, name: manifest.entry ?? "main" }, ...(manifest.entries ?? [])];
   const entryOf = (name = options.entry ?? entries[0].name) => {

@@ -53,6 +53,15 @@ export interface Manifest extends Omit<Entry, "name"> {
   gpus?: { name: string; like: string }[];
   variants?: Variant[];
   decoder?: Decoder;
+  text?: { tokenizer: number; settings: number };
+}
+
+/** `start` begins an encoder-decoder's answer. */
+export interface TextSettings {
+  tokens: Record<string, string>;
+  template: string | null;
+  start: number[];
+  sampling: { temperature: number; top_k?: number; top_p?: number; repetition_penalty: number };
 }
 
 export type Bytes = Uint8Array<ArrayBuffer>;

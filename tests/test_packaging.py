@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import site
 import subprocess
@@ -31,6 +32,10 @@ def run(*command, folder):
 
 @pytest.fixture
 def source(tmp_path):
+    return copy_source(tmp_path)
+
+
+def copy_source(tmp_path):
     """A copy, so that a build leaves nothing in the checkout and finds nothing stale there."""
     folder = tmp_path / "source"
     shutil.copytree(ROOT / "gpuconv", folder / "gpuconv", ignore=shutil.ignore_patterns("__pycache__"))
@@ -58,7 +63,8 @@ def check_the_main_job(programs, folder):
     assert json.loads((folder / "report.json").read_bytes())["kernels"]
     assert [plan.target for plan in gpuconv.load(folder / "out").manifest.plans] == ["webgpu", "webgl", "wasm"]
     for script in (ROOT / "gpuconv/runtime/js").glob("gpuconv*"):
-        assert (folder / "out" / script.name).read_bytes() == script.read_bytes()
+        if not re.search("-(tokenizer|text|chat|licenses)", script.name):  # these come only with a tokenizer
+            assert (folder / "out" / script.name).read_bytes() == script.read_bytes()
 
 
 def test_the_wheel_holds_everything_and_runs_the_main_job(source, tmp_path):

@@ -73,7 +73,9 @@ EXPECTED = reference(renamed(str), FEED)["y"]
 @pytest.mark.parametrize("name", [hostile, like_a_keyword])
 def test_names_change_no_code(name, target):
     bundle, plain = converted(name, [target]), converted(str, [target])
-    assert code_of(bundle) == code_of(plain) and len(code_of(plain)) > len(list(ROOT.glob("gpuconv/runtime/js/*.js")))
+    assert code_of(bundle) == code_of(plain) and len(code_of(plain)) > sum(
+        file.endswith(".js") for file in plain.files()
+    )
     assert all(re.fullmatch(r"[a-z0-9-]+(\.[a-z]+)+", file) for file in bundle.files())
     assert error(run(bundle, {name(key): array for key, array in FEED.items()})[name("y")], EXPECTED) < 1e-5
 

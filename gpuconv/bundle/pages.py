@@ -11,7 +11,10 @@ def most_downloaded(bundle: Bundle, target: str) -> int:
     """A page loads no notes, no type declarations, no other target's script, and only one WASM module."""
     blobs, files = bundle.manifest.blobs, bundle.files()
     unused = {*(blob.file for blob in blobs), *(f"gpuconv-{other}.js" for other in TARGETS if other != target)}
-    common = sum(len(data) for name, data in files.items() if name not in unused and not name.endswith(".ts"))
+    unused |= set() if bundle.manifest.decoder else {"gpuconv-chat.js"}
+    common = sum(len(data) for name, data in files.items() if name not in unused and not name.endswith((".ts", ".txt")))
+    text = bundle.manifest.text
+    common += blobs[text.tokenizer].bytes + blobs[text.settings].bytes if text else 0
 
     def fetched(variant: Variant, view: Bundle) -> set[int | None]:
         plan, module = view.plan(), view.plan().module

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuconv.bundle import codec
+from gpuconv.bundle.declarations import HEAD, declarations
 from gpuconv.bundle.disk import PARTIAL, Bytes, locked, replace, write_partial, write_whole
 from gpuconv.bundle.manifest import Blob, Build, Entry, Kernel, Manifest, Plan, Variant, find_gpu, joined, widest
 from gpuconv.bundle.quantization import Quantization
@@ -19,6 +20,10 @@ from gpuconv.footprint import head, not_ours
 
 MANIFEST = "manifest.json"
 _JS_RUNTIME = Path(__file__).parent.parent / "runtime" / "js"
+_TYPES = "gpuconv-model.d.ts"
+_FOR_TEXT = {
+    f"gpuconv-{name}" for name in ("tokenizer.js", "text.js", "text.d.ts", "chat.js", "chat.d.ts", "licenses.txt")
+}
 _RETIRED = {"gpuconv-files.js", "gpuconv-tensors.js"}  # scripts of earlier releases
 _BLOB_NAME = re.compile(r"[a-z]+-[0-9a-f]{16}\.[a-z]+")
 _JOURNAL = ".gpuconv-saving"  # lists the files that a save may leave unused, until it has tidied up
@@ -93,9 +98,10 @@ class Bundle:
 
     def files(self) -> dict[str, Bytes]:
         """All that a server must offer, with the manifest last."""
-        scripts = {path.name: path.read_bytes() for path in _scripts()}
+        unused = () if self.manifest.text else _FOR_TEXT
+        scripts = {path.name: path.read_bytes() for path in _scripts() if path.name not in unused}
         blobs = {blob.file: data for blob, data in zip(self.manifest.blobs, self.blobs)}
-        return {**blobs, **scripts, MANIFEST: codec.encode(self.manifest)}
+        return {**blobs, **scripts, _TYPES: declarations(self.manifest), MANIFEST: codec.encode(self.manifest)}
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the bundle. The folder holds the old one, whole, until the new one is.
@@ -127,7 +133,7 @@ class Bundle:
 
 
 def _script_names() -> list[str]:
-    return [*(path.name for path in _scripts()), *sorted(_RETIRED)]
+    return [*(path.name for path in _scripts()), _TYPES, *sorted(_RETIRED)]
 
 
 def _scripts() -> list[Path]:
@@ -152,7 +158,11 @@ def claimed_files(folder: Path) -> list[Path]:
             is_a_copy = path != there and head(there, 1 << 20) == head(path, 1 << 20)
             if os.path.lexists(there) and not is_a_copy and (path.name == MANIFEST or path.name not in left):
                 raise BundleError(not_ours(there))
-    return list(dict.fromkeys([folder / MANIFEST, *(folder / path.name for path in _scripts()), *saved]))
+    if os.path.lexists(folder / _TYPES) and not (head(folder / _TYPES) or b"").startswith(HEAD.rstrip().encode()):
+        raise BundleError(not_ours(folder / _TYPES))
+    return list(
+        dict.fromkeys([folder / MANIFEST, folder / _TYPES, *(folder / path.name for path in _scripts()), *saved])
+    )
 
 
 def remove(folder: Path, *, is_ours: bool = False) -> None:
@@ -184,6 +194,7 @@ def _tidy(folder: Path) -> None:
     """Remove what a save wrote or replaced and the bundle does not use, however that save ended."""
     used, scripts = {path.name for path in saved_files(folder)}, _script_names()
     used -= _RETIRED if (head(folder / "gpuconv.js") == head(_JS_RUNTIME / "gpuconv.js")) else set()
+    used -= set() if any(name.startswith("tokenizer-") for name in used) else _FOR_TEXT
     listed = _journal(folder)
 
     def is_ours(name: str) -> bool:

@@ -58,6 +58,9 @@ def check_manifest(manifest: Manifest) -> None:
     _check_interface(manifest, _Sizes(manifest))
     for plan in manifest.plans:
         _PlanCheck(manifest, plan, _Sizes(manifest, plan.sizes)).run()
+    if text := manifest.text:
+        _require(_at(manifest.blobs, text.tokenizer) != _at(manifest.blobs, text.settings), "the tokenizer")
+        _require(0 < text.vocabulary <= MAX_ELEMENTS, "the vocabulary")
     names = [entry.name for entry in manifest.all_entries]
     _require(_distinct(names), "the list of entries")
     if decoder := manifest.decoder:

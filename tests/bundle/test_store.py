@@ -35,6 +35,7 @@ def test_saving_replaces_the_old_bundle_and_nothing_else(bundles, tmp_path):
         ("manifest.json", b'{"blobs":["mine"]}'),
         ("gpuconv.js", b"export * from './model/gpuconv.js';"),
         ("gpuconv.d.ts", b""),
+        ("gpuconv-model.d.ts", b"export type Mine = 1;"),
     ],
 )
 def test_a_web_apps_own_files_are_not_overwritten(name, data, bundles, tmp_path):

@@ -155,8 +155,27 @@ export interface Model {
   dispose(): Promise<void>;
 }
 
+/** What a bundle's gpuconv-model.d.ts declares. */
+export interface Signature {
+  entry: string;
+  entries: Record<string, { inputs: object; outputs: object }>;
+}
+
+type Own<S extends Signature, Entry, Side extends "inputs" | "outputs"> = S["entries"][Entry & keyof S["entries"]][Side];
+
+/** A model that takes and gives only its own names and arrays. `First` is the `entry` that `load` was given. */
+export interface TypedModel<S extends Signature, First = S["entry"]> extends Omit<Model, "run"> {
+  run(inputs: Own<S, First, "inputs">): Promise<Own<S, First, "outputs">>;
+  run<Into extends { [Name in keyof Own<S, Entry, "outputs">]?: Destination }, Entry extends keyof S["entries"] = First & keyof S["entries"]>(
+    inputs: Own<S, NoInfer<Entry>, "inputs">,
+    into: Into,
+    options?: { entry?: Entry },
+  ): Promise<Omit<Own<S, Entry, "outputs">, keyof Into> & { [Name in keyof Into]: Tensor<Into[Name]> }>;
+}
+
 /** Load the bundle in the folder at `url`, which by default is the one that holds this module. */
 export function load(url?: string | URL, options?: Options): Promise<Model>;
+export function load<S extends Signature, First = S["entry"]>(url?: string | URL, options?: Options): Promise<TypedModel<S, First>>;
 
 /** The value of a dimension of a `Description`, given the value of each symbol. */
 export function evaluate(size: unknown, symbols: Map<string, number>): number;
