@@ -67,7 +67,6 @@ def convert(
     """
     interface = Interface.parse(shapes, dims, outputs, fix, image_inputs, bounds, state, entries)
     interface = dataclasses.replace(interface, sizes_from_inputs=sizes_from_inputs, keep_variables=keep_variables)
-    interface = interface.as_decoder(context, stop_tokens)
     destinations = choose_destinations(
         targets,
         limits=limits,
@@ -83,7 +82,8 @@ def convert(
     with sources.opened(model, example_inputs, interface.shapes) as source:
         images = Interface.parse(images=source.defaults.pictures(image_inputs)).images
         entries = {name: sources.find_source(other).model for name, other in interface.entries.items()}
-        interface = source.defaults.complete(dataclasses.replace(interface, images=images, entries=entries))
+        interface = dataclasses.replace(interface, images=images, entries=entries)
+        interface = source.defaults.complete(interface, context, stop_tokens)
         read = compiler.read(source.model, interface, Path(dump) if dump else None)
         bundle = source.finish(compiler.emit(compiler.schedule(read, destinations)))
         del read

@@ -26,7 +26,7 @@ ORDER = [
         "quantize",
     ),
     *("layout", "schedule", "codegen", "targets", "dump", "compiler", "runtime", "sources"),
-    *("inputs", "calibrate", "api", "backend"),
+    *("inputs", "calibrate", "chat", "api", "backend"),
     *("profile", "batch", "cli", "__main__"),
 ]
 

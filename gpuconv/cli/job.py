@@ -149,10 +149,10 @@ class Job:
             {name: find_source(path, _note).model for name, path in (options.get("entries") or {}).items()},
         )
         self.interface = dataclasses.replace(self.interface, keep_variables=bool(options.get("keep_variables")))
-        if chosen := found.defaults.flags(self.interface, images):
+        decoding = options.get("context"), options.get("stop_tokens")
+        if chosen := found.defaults.flags(self.interface, images, *decoding):
             _note(f"chose {chosen}")
-        self.interface = found.defaults.complete(self.interface)
-        self.interface = self.interface.as_decoder(options.get("context"), options.get("stop_tokens"))
+        self.interface = found.defaults.complete(self.interface, *decoding)
         samples = input_shapes(found.model, self.interface, inputs or {})
         with progress_bar() as progress:
             model = compiler.read(
@@ -199,6 +199,13 @@ class Job:
         self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
     ) -> Bundle:
         """The bundle at `source`, or the one that the model there converts to, with only the plans that were picked."""
+        bundle, picks = self.open_whole(source, options, inputs)
+        return bundle.narrowed(**picks)
+
+    def open_whole(
+        self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
+    ) -> tuple[Bundle, dict[str, Any]]:
+        """With all its entries and plans, and the options that pick among them."""
         from gpuconv.bundle.store import is_bundle, load
 
         picks, rest = self.picks(
@@ -207,11 +214,11 @@ class Job:
         if source and not self.source and is_bundle(source):
             self.source, self.bundle = source, load(source)
         elif self.model or not self.bundle:
-            return self.emit(source, rest, inputs).narrowed(**picks)
+            return self.emit(source, rest, inputs), picks
         else:
             refuse({"MODEL": source}, "comes too late; give it to the first command")
         refuse(rest, f"applies to a model, and {self.source} is a bundle; drop it, or give the model")
-        return self.bundle.narrowed(**picks)
+        return self.bundle, picks
 
     @staticmethod
     def picks(options: Mapping[str, Any], *, converts: bool) -> tuple[dict[str, Any], dict[str, Any]]:

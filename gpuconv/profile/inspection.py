@@ -32,6 +32,7 @@ def inspect(bundle: Bundle) -> dict[str, Any]:
         "outputs": list(map(_tensor, manifest.outputs)),
         "state": [{"input": state.input, "output": state.output} for state in manifest.state],
         "notices": manifest.notices,
+        "origin": manifest.origin and dataclasses.asdict(manifest.origin),
         "entry": manifest.entry,
         "entries": list(map(_entry, manifest.entries)),
         "plans": [_plan(bundle, variant) for variant in manifest.all_variants if variant.blob is None],
@@ -83,6 +84,9 @@ def _plan(whole: Bundle, variant: Variant) -> dict[str, Any]:
 def show_inspection(report: Mapping[str, Any], out: Console, *, tensors: bool = False) -> None:
     kept = {state["input"]: state["output"] for state in report["state"]}
     rows = []
+    if origin := report.get("origin"):
+        name = " at ".join(filter(None, [origin["name"], origin["revision"]]))
+        rows += [("model", name), ("licence", origin["license"] or "not stated")]
     for role in "input", "output":
         for tensor in report[f"{role}s"]:
             name = tensor["name"]

@@ -1,5 +1,6 @@
 """Chooses ranges, the context and the picture's preprocessing from a repository's configs."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from gpuconv.options import Range, ShapeSpec
 from gpuconv.sources.defaults import Defaults
 from gpuconv.sources.graphs import Graphs
 from gpuconv.sources.names import CONFIG
+from gpuconv.sources.text import generation_config
 
 # Memory is planned for the largest sizes, so these cap what a config allows.
 _MOST_TEXTS, _MOST_TOKENS, _MOST_CONTEXT, _MOST_SECONDS = 16, 512, 2048, 30
@@ -36,15 +38,14 @@ def choose_defaults(graphs: Graphs) -> Defaults:
             dims = {size: sizes for size, (_, sizes) in zip(shape, axes) if isinstance(size, str)} | dims
             shapes |= {name: shape} if None in declared else {}
     images = {"pixel_values": _picture(processor)} if processor and len(inputs.get("pixel_values", ())) == 4 else {}
-    state: dict[str, str] = {}
-    if is_decoder and graphs.export:
-        context = min(_positions(graphs.config(CONFIG)) or _MOST_CONTEXT, _MOST_CONTEXT)
-        dims |= {"new": Range(1, min(64, context // 2)), "seen": Range(0, context - min(64, context // 2))}
-        state = {"past_key_values.*": "present.*"}
-        if "source" in _inputs(graphs.model).get("past_key_values.0.encoder.key", ()):
-            dims.setdefault("source", Range(1, _MOST_CONTEXT))
+    if not is_decoder:
+        return Defaults(inputs, shapes, dims, images)
+    context = min(_positions(graphs.config(CONFIG)) or _MOST_CONTEXT, _MOST_CONTEXT)
+    stops = generation_config(graphs).get("eos_token_id", [])
     entries = {"encode": graphs.encoder} if graphs.encoder else {}
-    return Defaults(inputs, shapes, dims, images, state, entries)
+    return Defaults(
+        inputs, shapes, dims, images, entries, context, tuple(stops if isinstance(stops, list) else [stops])
+    )
 
 
 def _inputs(path: Any) -> dict[str, tuple[int | str | None, ...]]:
@@ -54,7 +55,7 @@ def _inputs(path: Any) -> dict[str, tuple[int | str | None, ...]]:
 def _axes(name: str, graphs: Graphs, processor: Mapping[str, Any]) -> Axes:
     one = "batch", Range(1, 1)
     if name in _TEXT_INPUTS:
-        return [("batch", Range(1, _MOST_TEXTS)), ("sequence", Range(1, longest_text(graphs)))]
+        return [("batch", Range(1, _MOST_TEXTS)), ("sequence", Range(1, _longest_text(graphs)))]
     if name == "pixel_values" and (sides := _sides(processor)):
         channels = graphs.config(CONFIG).get("num_channels", 3)
         return [one, ("channels", Range(channels, channels)), ("height", sides[0]), ("width", sides[1])]
@@ -66,15 +67,14 @@ def _axes(name: str, graphs: Graphs, processor: Mapping[str, Any]) -> Axes:
     return []
 
 
-def longest_text(graphs: Graphs) -> int:
+def _longest_text(graphs: Graphs) -> int:
     config = graphs.config(CONFIG)
-    limits = [
-        graphs.config("sentence_bert_config.json").get("max_seq_length"),
-        graphs.config("tokenizer_config.json").get("model_max_length"),
-        config.get("max_position_embeddings"),
-        (config.get("text_config") or {}).get("max_position_embeddings"),
-    ]
-    return int(min([_MOST_TOKENS, *(limit for limit in limits if limit and limit > 0)]))
+    positions = (config.get("text_config") or config).get("max_position_embeddings") or math.inf
+    told = graphs.config("tokenizer_config.json").get("model_max_length") or math.inf
+    if told > positions and config.get("pad_token_id") == 1:  # RoBERTa and its kin count positions from 2
+        positions -= 2
+    limits = graphs.config("sentence_bert_config.json").get("max_seq_length") or math.inf, told, positions
+    return int(min([_MOST_TOKENS, *(limit for limit in limits if limit > 0)]))
 
 
 def _positions(config: Mapping[str, Any]) -> int | None:

@@ -16,8 +16,9 @@ class Defaults:
     shapes: Mapping[str, ShapeSpec] = field(default_factory=dict)
     dims: Mapping[str, Range] = field(default_factory=dict)
     images: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # as `convert` takes them
-    state: Mapping[str, str] = field(default_factory=dict)
     entries: Mapping[str, Path] = field(default_factory=dict)
+    context: int | None = None
+    stop_tokens: tuple[int, ...] = ()
 
     def pictures(self, given: Any) -> Any:
         """`image_inputs`, with the settings that it leaves out filled in. None stands for all that there are."""
@@ -27,7 +28,8 @@ class Defaults:
             return given  # for the parser to refuse
         return {name: _overlay(self.images.get(name, {}), settings) for name, settings in given.items()}
 
-    def complete(self, given: Interface) -> Interface:
+    def complete(self, given: Interface, context: Any = None, stop_tokens: Any = ()) -> Interface:
+        """With --state or --output, a decoder is an ordinary model."""
         shapes = {**self.shapes, **given.shapes}
         resized = {  # --shape has given these a size, or another name
             old
@@ -36,18 +38,18 @@ class Defaults:
             if old != new
         }
         dims = {name: sizes for name, sizes in self.dims.items() if name not in resized}
-        return dataclasses.replace(
-            given,
-            shapes=shapes,
-            dims={**dims, **given.dims},
-            state=given.state or ({} if given.outputs else self.state),
-            entries={**({} if given.outputs else self.entries), **given.entries},
-        )
+        entries = {**({} if given.outputs else self.entries), **given.entries}
+        dims = dims if entries or not self.entries else {}  # they are the encoder's
+        whole = dataclasses.replace(given, shapes=shapes, dims={**dims, **given.dims}, entries=entries)
+        if context is None and not given.state and not given.outputs:
+            context = self.context
+        return whole.as_decoder(context, stop_tokens or (() if context is None else self.stop_tokens))
 
-    def flags(self, given: Interface, pictures: Mapping[str, Mapping[str, Any]]) -> str:
+    def flags(self, given: Interface, pictures: Mapping[str, Mapping[str, Any]], context: Any, stops: Any) -> str:
         """What was chosen, as the flags that would change it. `pictures` is the result of that method."""
-        whole = self.complete(given)
-        words = []
+        whole = self.complete(given, context, stops)
+        words = [f"--context {whole.context}"] if whole.context and context is None else []
+        words += [f"--stop-token {token}" for token in whole.stop_tokens if not stops]
         for flag, own, others in ("shape", whole.shapes, given.shapes), ("dim", whole.dims, given.dims):
             words += [f"--{flag} {as_typed(f'{name}={_spell(own[name])}')}" for name in own if name not in others]
         for name in filter(self.images.__contains__, pictures):

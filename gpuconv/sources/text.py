@@ -43,6 +43,9 @@ def text_files(graphs: Graphs) -> TextFiles | None:
         "sampling": (sampling if generation.get("do_sample") else {"temperature": 0})
         | {"repetition_penalty": generation.get("repetition_penalty", 1.0)},
     }
+    if graphs.config("sentence_bert_config.json").get("do_lower_case"):
+        steps = [{"type": "Lowercase"}, *filter(None, [tokenizer.get("normalizer")])]
+        tokenizer["normalizer"] = {"type": "Sequence", "normalizers": steps}
     known = len(tokenizer["model"]["vocab"])
     vocabulary = min(known, graphs.config(CONFIG).get("vocab_size") or known)
     return TextFiles(_compact(tokenizer | {"padding": None, "truncation": None}), _compact(settings), vocabulary)

@@ -3,6 +3,11 @@
 import json
 import string
 
+import numpy as np
+import onnx
+
+from tests.graphs import parse
+
 TEMPLATE = (
     "{% for message in messages %}<|start|>{{ message.role }}\n{{ message.content | trim }}{{ eos_token }}\n"
     "{% endfor %}{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
@@ -63,7 +68,10 @@ def t5(folder):
     sizes = {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 1, "num_heads": 4, "vocab_size": 258}
     config = transformers.T5Config(**sizes, decoder_start_token_id=256, eos_token_id=257, n_positions=128)
     save_byte_tokenizer(folder)
-    return seeded(transformers.T5ForConditionalGeneration, config, folder)
+    model = seeded(transformers.T5ForConditionalGeneration, config, folder)
+    model.generation_config.update(repetition_penalty=50.0)  # or else it would repeat one token
+    model.generation_config.save_pretrained(folder)
+    return model
 
 
 def whisper(folder):
@@ -107,3 +115,37 @@ def classifier(folder):
     settings = {"size": {"shortest_edge": 40}, "crop_size": 32, "do_center_crop": True, "resample": 3}
     transformers.BitImageProcessorPil(**settings).save_pretrained(folder)
     return seeded(transformers.ViTForImageClassification, config, folder)
+
+
+def plain_embedder(folder, file="onnx/model.onnx", opset=14):
+    """A repository with an ONNX file of its own, made without PyTorch. It gives the table of the tokens' states."""
+    from tokenizers import BertWordPieceTokenizer
+
+    table = np.random.default_rng(0).standard_normal((len(WORDS), 64), np.float32)
+    text = """(int64[texts, length] input_ids, int64[texts, length] attention_mask) => (float[?, ?, 64] states) {
+        states = Gather(table, input_ids)
+    }"""
+    (folder / file).parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(parse(text, opset, table=table), folder / file, save_as_external_data=True, location="model.onnx_data")
+    BertWordPieceTokenizer({word: number for number, word in enumerate(WORDS)}).save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text('{"pad_token": {"content": "[PAD]"}, "model_max_length": 1e30}')
+    (folder / "config.json").write_text('{"model_type": "bert", "max_position_embeddings": 24}')
+    (folder / "README.md").write_text("---\r\ntags: [x]\r\nlicense: mit\r\n---\r\n")
+    return table
+
+
+def greedy(source, prompt, context=None, most=None):
+    """transformers' own answer to messages or to a text, until it stops or `context` tokens have been read."""
+    import torch
+    import transformers
+
+    tokenizer, config = (kind.from_pretrained(source) for kind in (transformers.AutoTokenizer, transformers.AutoConfig))
+    kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
+    if isinstance(prompt, str):
+        ids = tokenizer(prompt, return_tensors="pt").input_ids
+    else:
+        ids = tokenizer.apply_chat_template(prompt, add_generation_prompt=True, return_tensors="pt").input_ids
+    model = kind.from_pretrained(source, dtype=torch.float32)
+    tokens = model.generate(ids, do_sample=False, max_new_tokens=most or context + 1 - ids.shape[1])[0]
+    answer = tokens if config.is_encoder_decoder else tokens[ids.shape[1] :]
+    return tokenizer.decode(answer, skip_special_tokens=True, clean_up_tokenization_spaces=False)

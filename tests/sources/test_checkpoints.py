@@ -1,5 +1,6 @@
 """Exported checkpoints give what transformers gives, from their folder alone."""
 
+import re
 import sys
 
 import numpy as np
@@ -27,17 +28,27 @@ def steps(session, tokens):
     return np.stack([session.run({"input_ids": part})["logits"][0, -1] for part in parts])
 
 
+def assert_answers_as_transformers(folder, prompt, capsys):
+    """A terminal is sent no control characters."""
+    expected = checkpoints.greedy(folder, prompt, most=40)
+    capsys.readouterr()
+    assert main(["run", str(folder), "--adapter", "cpu", "--prompt", "Ça va?", "--max-tokens", "40"]) == 0
+    assert capsys.readouterr().out == re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", expected) + "\n"
+    assert len(set(expected)) > 5
+
+
 def test_a_decoder_keeps_its_cache_and_is_exported_once(tmp_path, random, monkeypatch, capsys):
     model, tokens = checkpoints.llama(tmp_path / "tuned-1.5"), random.integers(0, 256, (1, 9))
     monkeypatch.chdir(tmp_path)
     assert main(["convert", "tuned-1.5", "--target", "wasm", "verify"]) == 0
-    assert "note: chose --" in capsys.readouterr().err
+    assert "note: chose --context 160 --stop-token 257\n" in capsys.readouterr().err
     bundle = gpuconv.load("tuned-1.5.gpuconv")
     assert vars(bundle.manifest.origin) == {"name": "tuned-1.5", "revision": "", "license": "apache-2.0"}
     with gpuconv.Session(bundle) as session:
         assert error(steps(session, tokens), model(tensor(tokens)).logits[0, -3:].detach().numpy()) < 1e-4
 
     monkeypatch.setattr(graphs, "run_worker", lambda *_: sys.exit("exporting"))
+    assert_answers_as_transformers("tuned-1.5", [{"role": "user", "content": "Ça va?"}], capsys)
     kinds = [kernel.kind for kernel in gpuconv.convert("tuned-1.5", gpu="integrated").manifest.kernels]
     assert any("attention" in kind for kind in kinds)
     (tmp_path / "tuned-1.5/generation_config.json").write_text("{}")
@@ -45,12 +56,14 @@ def test_a_decoder_keeps_its_cache_and_is_exported_once(tmp_path, random, monkey
         gpuconv.convert("tuned-1.5")
 
 
-def test_an_encoder_hands_its_cache_to_the_decoder(tmp_path, random):
+def test_an_encoder_hands_its_cache_to_the_decoder(tmp_path, random, capsys):
     model, source, tokens = checkpoints.t5(tmp_path), random.integers(0, 256, (1, 70)), random.integers(0, 256, (1, 35))
     expected = model(tensor(source), decoder_input_ids=tensor(tokens)).logits[0, -3:].detach().numpy()
     with gpuconv.Session(gpuconv.convert(tmp_path, targets=["wasm"])) as session:
         assert session.run({"input_ids": source}, entry="encode") == {}
         assert error(steps(session, tokens), expected) < 1e-4
+    assert main(["verify", str(tmp_path), "--target", "wasm", "--dim", "source=1..40", "--context", "24"]) == 0
+    assert_answers_as_transformers(tmp_path, "Ça va?", capsys)
 
 
 @pytest.mark.sweep

@@ -1,5 +1,6 @@
 """Exports and runs what torch.export makes."""
 
+import dataclasses
 import inspect
 import json
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ import numpy as np
 import onnx_ir
 import torch
 from torch.export import Dim, ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils import _pytree as pytree
 
 from gpuconv.errors import ModelError, UsageError, choices
@@ -21,7 +23,7 @@ _OPSET = 20
 
 
 def export_file(path: Path, out: Path) -> None:
-    _write(torch.onnx.export(torch.export.load(path), opset_version=_OPSET), out, {})
+    _write(torch.onnx.export(torch.export.load(path), opset_version=_OPSET), out)
 
 
 def export_module(model: Any, examples: Any, shapes: Mapping[str, ShapeSpec], out: Path) -> None:
@@ -36,7 +38,7 @@ def export_module(model: Any, examples: Any, shapes: Mapping[str, ShapeSpec], ou
     modes = {part: part.training for part in model.modules()} if options else {}
     try:
         model = model.eval() if options else model
-        _write(torch.onnx.export(model, opset_version=_OPSET, verbose=False, **options), out, shapes)
+        _write(torch.onnx.export(model, opset_version=_OPSET, verbose=False, **options), out)
     except torch.onnx.OnnxExporterError as error:
         raise ModelError(f"cannot export {type(model).__name__}: {cause_of(error)}") from error
     finally:
@@ -64,16 +66,16 @@ def _free_axes(shape: ShapeSpec, example: Any) -> Any:
     return free or pytree.tree_map(lambda _: None, example)
 
 
-def _write(exported: Any, out: Path, shapes: Mapping[str, ShapeSpec]) -> None:
+def _write(exported: Any, out: Path) -> None:
     """A free axis is named after the first input that has it, as in `x.0`."""
     graph, program = exported.model.graph, exported.exported_program
+    _rename(graph, _input_names(program), _output_names(program))
     names: dict[str, str] = {}
     for value in graph.inputs:
         for axis, size in enumerate(value.shape):
             if not isinstance(size, int):
                 names.setdefault(size.value, f"{value.name}.{axis}")
         value.shape = onnx_ir.Shape(size if isinstance(size, int) else names[size.value] for size in value.shape)
-    _name_outputs(graph, _output_names(program))
     save(exported.model, out / "model.onnx")
     dims = {  # PyTorch says 2 for an axis that was given no minimum
         names[str(symbol)]: [1 if sizes.lower <= 2 else int(sizes.lower), int(sizes.upper)]
@@ -84,24 +86,34 @@ def _write(exported: Any, out: Path, shapes: Mapping[str, ShapeSpec]) -> None:
     (out / "sizes.json").write_text(json.dumps({"inputs": inputs, "dims": dims}), "utf-8")
 
 
-def _name_outputs(graph: onnx_ir.Graph, names: list[str]) -> None:
-    """Through an Identity, since one value may be an input too, or several outputs."""
-    for value in (value for node in graph for value in node.outputs if value.name in names):
+def _rename(graph: onnx_ir.Graph, inputs: list[str], outputs: list[str]) -> None:
+    """An output goes through an Identity, since one value may be an input too, or several outputs."""
+    for value in (value for node in graph for value in node.outputs if value.name in (*inputs, *outputs)):
         value.name = f"{value.name}.inner"
-    taken = {value.name for value in graph.inputs}
-    for number, (value, name) in enumerate(zip(list(graph.outputs), names, strict=True)):
+    for value, name in zip(graph.inputs, inputs, strict=True):
+        value.name = name
+    for number, (value, name) in enumerate(zip(list(graph.outputs), outputs, strict=True)):
         graph.append(node := onnx_ir.node("Identity", [value], name=name))
         [result] = node.outputs
-        result.name, result.type, result.shape = f"{name}.out" if name in taken else name, value.type, value.shape
+        result.name, result.type, result.shape = name, value.type, value.shape
         graph.outputs[number] = result
+
+
+def _parameters(program: ExportedProgram) -> list[Any]:
+    return [spec.arg for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
+
+
+def _input_names(program: ExportedProgram) -> list[str]:
+    return [each.name for each in _parameters(program) if not isinstance(each, ConstantArgument)]
 
 
 def _output_names(program: ExportedProgram) -> list[str]:
     """The keys of a dict, the fields of a named tuple, or else `output`, `output.0` and so on."""
     spec = program.call_spec.out_spec
     paths = [path for path, _ in pytree.tree_flatten_with_path(spec.unflatten([0] * spec.num_leaves))[0]]
-    names = [".".join(str(next(iter(vars(key).values()))) for key in path) for path in paths]
+    names = [".".join(str(dataclasses.astuple(key)[0]) for key in path) for path in paths]
     names = [name if name[:1].isalpha() else f"output.{name}".rstrip(".") for name in names]
+    names = [f"output.{name}" if name in _input_names(program) else name for name in names]
     return [name for name, output in zip(names, program.graph_signature.user_outputs) if output is not None]
 
 
@@ -110,8 +122,7 @@ def run_file(path: Path, given: Path, results: Path) -> None:
     program = torch.export.load(path)
     with np.load(given) as saved:
         inputs = {str(name): torch.from_numpy(saved[f"arr_{n}"]) for n, name in enumerate(saved["names"])}
-    flat = [inputs.get(each, each) if isinstance(each, str) else each for each in program.graph_signature.user_inputs]
+    flat = [each.value if isinstance(each, ConstantArgument) else inputs[each.name] for each in _parameters(program)]
     positional, named = program.call_spec.in_spec.unflatten(flat)
     outputs = [x for x in pytree.tree_leaves(program.module()(*positional, **named)) if x is not None]
-    names = [f"{name}.out" if name in inputs else name for name in _output_names(program)]
-    np.savez(results, *(torch.as_tensor(x).numpy() for x in outputs), names=names)
+    np.savez(results, *(torch.as_tensor(x).numpy() for x in outputs), names=_output_names(program))
