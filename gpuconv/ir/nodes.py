@@ -222,7 +222,7 @@ class Quantized(Weights):
         """A byte for each."""
         each = 8 // self.bits
         if each == 1 or 8 % self.bits:
-            return self.packed
+            return self.packed[..., : self.dims[-1]]
         codes = np.empty((*self.packed.shape[:-1], self.packed.shape[-1] * each), np.uint8)
         for n in range(each):
             np.bitwise_and(self.packed >> n * self.bits, (1 << self.bits) - 1, out=codes[..., n::each])
