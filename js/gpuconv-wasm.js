@@ -11,10 +11,9 @@ function supports(...instruction) {
 const [BITSELECT, RELAXED_MADD] = [[82], [133, 2]];
 const [PAGE, LINE] = [1 << 16, 64];
 
-const WORKER = `onmessage = ({ data: [module, memory, thread] }) => {
-  new WebAssembly.Instance(module, { env: { memory } }).exports.work(thread);
-  close();
-};`;
+const WORK = "(([module, memory, thread]) => new WebAssembly.Instance(module, { env: { memory } }).exports.work(thread))";
+/** Loads one of Node's modules, where there are no web workers. @type {((name: string) => any) | undefined} */
+const node = "Worker" in globalThis ? undefined : /** @type {any} */ (globalThis).process?.getBuiltinModule;
 
 /** @param {Options} options @returns {Device} */
 export function probe(options) {
@@ -24,8 +23,9 @@ export function probe(options) {
 
 /** @param {Plan["module"]} module @param {Options} options */
 function create({ relaxed, plain, pages, max_threads, fixed_bytes = 0 }, options) {
-  const usual = Math.min(Math.ceil((globalThis.navigator?.hardwareConcurrency ?? 1) / 2), 8);
-  const threads = globalThis.crossOriginIsolated ? Math.min(Math.max(options.threads ?? usual, 1), max_threads) : 1;
+  const cores = node?.("os").availableParallelism() ?? globalThis.navigator?.hardwareConcurrency ?? 1;
+  const usual = Math.min(Math.ceil(cores / 2), 8);
+  const threads = node || globalThis.crossOriginIsolated ? Math.min(Math.max(options.threads ?? usual, 1), max_threads) : 1;
   const memory = new WebAssembly.Memory({ initial: Math.ceil(fixed_bytes / PAGE) || pages, maximum: pages, shared: threads > 1 });
   /** @type {Worker[]} */
   const workers = [];
@@ -33,20 +33,34 @@ function create({ relaxed, plain, pages, max_threads, fixed_bytes = 0 }, options
   /** @type {Record<string, Function> | undefined} */
   let exports;
 
+  /** @param {unknown[]} data @returns {Worker} */
+  function spawn(data) {
+    if (node) {
+      const code = `${WORK}(process.getBuiltinModule("worker_threads").workerData)`;
+      const worker = new (node("worker_threads").Worker)(code, { eval: true, workerData: data });
+      worker.on("error", () => {}).unref(); // a model that is never disposed must not keep the process alive
+      return worker;
+    }
+    script ||= URL.createObjectURL(new Blob([`onmessage = ({ data }) => close(${WORK}(data))`], { type: "text/javascript" }));
+    const worker = new Worker(script);
+    worker.postMessage(data);
+    return worker;
+  }
+
   /** @param {(blob: number) => Promise<Uint8Array<ArrayBuffer>>} file */
   async function start(file) {
     const bytes = await file(supports(...RELAXED_MADD) ? relaxed : plain);
     // The flag after the import's name and kind says whether memory is shared, which only isolated pages allow.
     if (threads === 1) bytes[String.fromCharCode(...bytes.subarray(0, 1024)).indexOf("memory\x02") + 7] = 1;
     const { module, instance } = await WebAssembly.instantiate(bytes, { env: { memory } });
+    const functions = /** @type {Record<string, Function>} */ (instance.exports);
     // A run never waits for a worker, so one that is slow to start, or that the page's policy forbids, only costs speed.
     try {
-      while (workers.length + 1 < threads) {
-        const worker = new Worker((script ||= URL.createObjectURL(new Blob([WORKER], { type: "text/javascript" }))));
-        worker.postMessage([module, memory, workers.push(worker)]);
-      }
+      while (workers.length + 1 < threads) workers.push(spawn([module, memory, workers.length + 1]));
+      Atomics.wait(new Int32Array(memory.buffer), 0, 0, 0); // which throws on a thread that may not block
+      functions.may_sleep?.();
     } catch {}
-    return /** @type {Record<string, Function>} */ (instance.exports);
+    return functions;
   }
 
   /** The address and the bytes of each pool of state. @type {Map<string, number[]>} */

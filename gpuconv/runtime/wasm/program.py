@@ -56,6 +56,8 @@ class WasmStore(Store):
             self._memory = _SharedMemory(_engine(), wasmtime.MemoryType(size, shared=True))
             self._reach(0)
             self.run = self._export(code, "run")
+            if any(export.name == "may_sleep" for export in code.exports):  # older modules only spin
+                self._export(code, "may_sleep")()
             workers = [
                 threading.Thread(target=self._export(code, "work"), args=(n,), daemon=True)
                 for n in range(1, self.threads)

@@ -1,6 +1,6 @@
 """Turns schedules into WASM plans. One module runs the steps of them all, since a call from the host is slow.
 
-Memory holds the module's own counters and tables, the weights, a workspace for each thread, and then what the runtime
+Memory holds the module's own words and tables, the weights, a workspace for each thread, and then what the runtime
 places: the state, and the other pools of the plan that is running.
 """
 
@@ -12,22 +12,26 @@ import numpy as np
 from gpuconv.bundle import manifest
 from gpuconv.errors import LimitError, UsageError
 from gpuconv.ir import index as ix
+from gpuconv.ir.dtypes import INT32
+from gpuconv.ir.nodes import MatMul, Node
 from gpuconv.layout.allocate import aligned
 from gpuconv.progress import Progress
 from gpuconv.schedule import Schedule
+from gpuconv.schedule.kernel import Kernel
 from gpuconv.target import format_size
 from gpuconv.targets.assets import Assets
 from gpuconv.targets.distinct import Distinct
 from gpuconv.targets.memory import MemoryPlan, Rules
 from gpuconv.targets.plan import Catalogue, Written, assemble
+from gpuconv.targets.wasm.kernels import write_kernel
 from gpuconv.targets.wasm.loops import Loops
-from gpuconv.targets.wasm.threads import COUNTER_BYTES, MAX_THREADS, driver, step_call
-from gpuconv.targets.wasm.wat import CONSTANTS, COUNTERS, SIZES, STATUS, Module, Wat, with_multiply_add
+from gpuconv.targets.wasm.ranges import Ranges
+from gpuconv.targets.wasm.threads import CHUNK_FLOPS, MAX_THREADS, driver, step_call
+from gpuconv.targets.wasm.wat import CONSTANTS, LINE, SIZES, STATUS, TABLES, Module, Wat, spell_relaxed
 from gpuconv.targets.weights import pack_weights
 
-_LINE, _PAGE = 64, 1 << 16
+_PAGE = 1 << 16
 _MAX_MEMORY = 1 << 31
-_CHUNK_FLOPS = 40_000  # less work than this is not worth handing to another thread
 
 
 @dataclasses.dataclass
@@ -44,18 +48,18 @@ class _Part:
 
 
 def emit_plans(schedules: Sequence[Schedule], assets: Assets, progress: Progress) -> list[manifest.Build]:
-    weights = pack_weights(schedules, schedules[0].variant, _LINE, _MAX_MEMORY, assets, progress)
+    weights = pack_weights(schedules, schedules[0].variant, LINE, _MAX_MEMORY, assets, progress)
     constants: dict[int, int] = {}
     parts = []
     for number, schedule in enumerate(schedules):
         progress("writing kernels", number, len(schedules))
-        memory = MemoryPlan(schedule, Rules(_LINE, _MAX_MEMORY, word_bytes=True), weights)
+        memory = MemoryPlan(schedule, Rules(LINE, _MAX_MEMORY, word_bytes=True), weights)
         parts.append(_write(schedule, memory, Module([s.name for s in schedule.graph.symbols], constants=constants)))
-    workspace, stride = _place_pools(parts), aligned(max(part.workspace for part in parts), _LINE)
+    workspace, stride = _place_pools(parts), aligned(max(part.workspace for part in parts), LINE)
     fixed = workspace + MAX_THREADS * stride
     pools = [[pool for pool in part.memory.pools if pool.address is None] for part in parts]
-    state = {pool.name: aligned(pool.bytes, _LINE) for own in pools for pool in own if pool.name}
-    passing = max(sum(aligned(pool.bytes, _LINE) for pool in own if not pool.name) for own in pools)
+    state = {pool.name: aligned(pool.bytes, LINE) for own in pools for pool in own if pool.name}
+    passing = max(sum(aligned(pool.bytes, LINE) for pool in own if not pool.name) for own in pools)
     if (total := fixed + sum(state.values()) + passing) > _MAX_MEMORY:
         raise LimitError(
             f"the model needs {format_size(total)}, and WASM has {format_size(_MAX_MEMORY)}; use smaller shapes"
@@ -63,9 +67,7 @@ def emit_plans(schedules: Sequence[Schedule], assets: Assets, progress: Progress
     progress("assembling", 0, None)
     pages = -(-total // _PAGE)
     text = _module_text(parts, constants, (-(-fixed // _PAGE), pages), workspace, stride)
-    relaxed, plain = (
-        assets.add_blob("wasm", "wasm", _assemble(with_multiply_add(text, fused))) for fused in (True, False)
-    )
+    relaxed, plain = (assets.add_blob("wasm", "wasm", _assemble(spell_relaxed(text, fused))) for fused in (True, False))
     builds = []
     for part in parts:
         plan = assemble(part.schedule, part.memory, assets, part.catalogue.steps(), part.module.messages, {})
@@ -78,13 +80,28 @@ def emit_plans(schedules: Sequence[Schedule], assets: Assets, progress: Progress
 def _write(schedule: Schedule, memory: MemoryPlan, module: Module) -> _Part:
     if len(module.symbols) > (most := (CONSTANTS - SIZES) // 4):
         raise LimitError(f"the model has {len(module.symbols)} sizes and conditions that vary, and WASM holds {most}")
-    distinct, written, workspace = Distinct(lambda kernel: Loops(kernel, module, schedule.variant.typical)), [], 0
+
+    def write(kernel: Kernel) -> tuple[Loops, str]:
+        loops = Loops(kernel, module, schedule.variant.typical)
+        write_kernel(loops, fits_int16=bool(distinct.traits[kernel.output]))
+        return loops, loops.source()
+
+    distinct: Distinct[tuple[Loops, str]] = Distinct(write)
+    ranges, written, workspace = Ranges(), [], 0
     for kernel in schedule.kernels:
-        loops, tensors = distinct.written(kernel)
+        small = _fits_int16(kernel.anchor, ranges)
+        (loops, source), tensors = distinct.written(kernel, lambda node, small=small: small)  # type: ignore[misc]
         inputs, workspace = [tensors[node] for node in loops.inputs], max(workspace, loops.workspace)
         views = [memory.view_of[node] for node in [*inputs, kernel.output]]
-        written.append(Written(kernel, loops.source, inputs, views, ["read"] * len(inputs) + ["write"], [loops.count]))
+        written.append(Written(kernel, source, inputs, views, ["read"] * len(inputs) + ["write"], [loops.count]))
     return _Part(schedule, module, memory, Catalogue(written), workspace)
+
+
+def _fits_int16(node: Node, ranges: Ranges) -> bool:
+    """Whether this is a product of integers that 16 bits hold."""
+    if not isinstance(node, MatMul) or node.dtype != INT32:
+        return False
+    return all(-(2**15) <= end < 2**15 for operand in node.operands for end in ranges.of(operand.body))
 
 
 def _place_pools(parts: Sequence[_Part]) -> int:
@@ -92,17 +109,17 @@ def _place_pools(parts: Sequence[_Part]) -> int:
     steps = 0
     for part in parts:
         part.first_step, steps = steps, steps + len(part.schedule.kernels)
-    end = COUNTERS + COUNTER_BYTES * steps
+    end = TABLES
     for part in parts:
         part.table, end = end, end + 4 * (len(part.memory.views) + 2)
-    end = own = aligned(end, _LINE)
+    end = own = aligned(end, LINE)
     addresses: dict[int, int] = {}
     for part in parts:
         memory = part.memory
         for number, pool in enumerate(memory.pools):
             if pool.blob is not None:
                 if pool.blob not in addresses:
-                    addresses[pool.blob], end = end, end + aligned(pool.bytes, _LINE)
+                    addresses[pool.blob], end = end, end + aligned(pool.bytes, LINE)
                 memory.pools[number] = dataclasses.replace(pool, address=addresses[pool.blob])
         memory.pools.append(manifest.Pool("control", own, address=0))
         status, sizes = (
@@ -125,12 +142,12 @@ def _module_text(
         for number, item in enumerate(part.catalogue.written, part.first_step):
             [count] = item.grid
             work = max(ix.high(item.kernel.flops + item.kernel.traffic // 4), 1)
-            least = -(-_CHUNK_FLOPS * max(ix.high(count), 1) // work)
+            least = -(-CHUNK_FLOPS * max(ix.high(count), 1) // work)
             calls.append(step_call(number, names[item.source], [part.table + 4 * view for view in item.views]))
             counts.code.line(
-                f"(call $step (i32.const {number}) {counts.index(count)} (i32.const {least}) work0 start0 stop0)"
+                f"(call $step (i32.const {number}) {counts.index(count)} (i32.const {least}) start0 stop0)"
             )
-        plans.append(f"(func $plan_{len(plans)} {counts.function(['work0', 'start0', 'stop0'])})")
+        plans.append(f"(func $plan_{len(plans)} {counts.function(['start0', 'stop0'])})")
     data = np.repeat(np.array(list(constants), np.int32), 4).tobytes()
     return "\n".join(
         [

@@ -19,9 +19,11 @@ from gpuconv.ir.index import Index, Symbol, Var
 from gpuconv.ir.lanes import LANE, LANE_VAR, is_vector, offset_of
 from gpuconv.ir.nodes import Node
 
-STATUS, SIZES, CONSTANTS, COUNTERS = 0, 256, 1024, 1 << 16  # addresses in the first part of memory
+STATUS, SIZES, CONSTANTS, TABLES = 0, 256, 1024, 1 << 16  # addresses in the first part of memory
+LINE = 64  # bytes of the processor's cache
 _NAME = re.compile(r"(?<= )([a-z_]+\d+)(?=[ )])")
 _MULTIPLY_ADD = re.compile(r"\(madd ([^|]+)\|([^|]+)\|([^|]+)\|\)")
+_DOT = re.compile(r"\(dot ([^|]+)\|([^|]+)\|\)")
 _PLAIN = {"round": "nearest", "shl": "shl", "eq": "eq", "add": "add", "sub": "sub", "mul": "mul"}
 _PLAIN |= {"fmin": "min", "fmax": "max"}
 
@@ -35,10 +37,15 @@ class Module:
     constants: dict[int, int] = field(default_factory=dict)  # the address of a vector of each 32-bit pattern
 
 
-def with_multiply_add(text: str, relaxed: bool) -> str:
-    """Relaxed SIMD fuses the two, which nearly doubles the speed of a product."""
-    form = r"(f32x4.relaxed_madd \1\2\3)" if relaxed else r"(f32x4.add (f32x4.mul \1\2)\3)"
-    return _MULTIPLY_ADD.sub(form, text)
+def spell_relaxed(text: str, relaxed: bool) -> str:
+    """Kernels write `madd` and `dot`, for which relaxed SIMD has one instruction each, and plain SIMD takes several."""
+    if relaxed:
+        madd, dot = r"(f32x4.relaxed_madd \1\2\3)", r"(i16x8.relaxed_dot_i8x16_i7x16_s \1\2)"
+    else:
+        odd = "(i16x8.mul (i16x8.shr_s {} (i32.const 8)) (i16x8.shr_u {} (i32.const 8)))".format
+        even = odd(r"(i16x8.shl \1 (i32.const 8))", r"(i16x8.shl \2 (i32.const 8))")
+        madd, dot = r"(f32x4.add (f32x4.mul \1\2)\3)", "(i16x8.add " + even + odd(r"\1", r"\2") + ")"
+    return _DOT.sub(dot, _MULTIPLY_ADD.sub(madd, text))
 
 
 class Wat(Emitter):
@@ -145,7 +152,7 @@ class Wat(Emitter):
         if isinstance(x, Const):  # engines build a vector constant in several steps, so a load is quicker
             bits = -int(x.value) if x.dtype == BOOL else int(np.asarray(x.value, x.dtype).view(np.int32))
             pool = self.module.constants
-            if not bits or (bits not in pool and CONSTANTS + 16 * len(pool) >= COUNTERS):
+            if not bits or (bits not in pool and CONSTANTS + 16 * len(pool) >= TABLES):
                 return f"(v128.const i32x4 {bits} {bits} {bits} {bits})"
             return f"(v128.load (i32.const {pool.setdefault(bits, CONSTANTS + 16 * len(pool))}))"
         if isinstance(x, Load) and x.dtype != BOOL and 0 not in x.node.shape and not self.code.recall(x):
@@ -164,6 +171,26 @@ class Wat(Emitter):
     def extract(self, vector: str, lane: int, dtype: DType) -> str:
         text = f"({_vector(dtype)}.extract_lane {lane} {vector})"
         return f"(i32.and {text} (i32.const 1))" if dtype == BOOL else text
+
+    def across(self, op: str, vector: Expr) -> Expr:
+        """The four lanes, combined."""
+        for lanes in (2, 3, 0, 1), (1, 0, 3, 2):
+            vector = self.snapshot(self.vector(vector), vector.dtype, True)
+            vector = Expr.apply(op, vector, self._shuffled(vector, vector, lanes))
+        return self.snapshot(self.extract(self.vector(vector), 0, vector.dtype), vector.dtype, False)
+
+    def across_each(self, op: str, vectors: Sequence[Expr]) -> Expr:
+        """A vector of what `across` gives for four."""
+
+        def pair(a: Expr, b: Expr, *picks: Sequence[int]) -> Expr:
+            return Expr.apply(op, *(self._shuffled(a, b, lanes) for lanes in picks))
+
+        low, high = (pair(a, b, (0, 4, 1, 5), (2, 6, 3, 7)) for a, b in (vectors[:2], vectors[2:]))
+        return pair(low, high, (0, 1, 4, 5), (2, 3, 6, 7))
+
+    def _shuffled(self, a: Expr, b: Expr, lanes: Sequence[int]) -> Expr:
+        picks = " ".join(str(4 * lane + byte) for lane in lanes for byte in range(4))
+        return self.snapshot(f"(i8x16.shuffle {picks} {self.vector(a)} {self.vector(b)})", a.dtype, True)
 
     def is_scalar_only(self, x: Op) -> bool:
         return (x.name == "div" and x.dtype != FLOAT32) or (x.name in ("shl", "shr") and is_vector(x.args[1]))
