@@ -1,9 +1,11 @@
 """The pipeline: `read` a model, `schedule` it for each target, and `emit` the bundle."""
 
 import dataclasses
+import gc
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -69,6 +71,18 @@ class Scheduled:
     notices: list[str]
 
 
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """A conversion makes millions of small objects that last, and Python would spend a third of it on those."""
+    before = gc.get_threshold()
+    gc.set_threshold(max(before[0], 100_000) if before[0] else 0, *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+@_seldom_collecting()
 def read(source: Any, interface: Interface, dump: Path | None = None, progress: Progress = quiet) -> Model:
     progress("importing", 0, None)
     writer = Dump(dump)
@@ -142,6 +156,7 @@ def with_uniform_codes(model: Model, destination: Destination, progress: Progres
     )
 
 
+@_seldom_collecting()
 def schedule(model: Model, destinations: Sequence[Destination], progress: Progress = quiet) -> Scheduled:
     targets, notices = [], []
     model = with_uniform_codes(model, destinations[0], progress)
@@ -161,6 +176,7 @@ def schedule(model: Model, destinations: Sequence[Destination], progress: Progre
     return Scheduled(model, targets, notices)
 
 
+@_seldom_collecting()
 def emit(scheduled: Scheduled, progress: Progress = quiet) -> Bundle:
     model, assets, builds = scheduled.model, Assets(), list[tuple[str, manifest.Build]]()
     for destination, schedules in scheduled.targets:

@@ -37,14 +37,14 @@ export function controller(entries, decoder) {
         const [info, input] = [entry.inputs[number], inputs?.[state.input]];
         if (input && !ArrayBuffer.isView(input.data)) throw refuse(`the state "${info.name}" needs a typed array`);
         if (input) matchShape(entry, info, input.shape, request.sizes);
-        const given = input && { shape: [...input.shape], words: stored(info, input.data, count(input.shape), (bytes) => new ArrayBuffer(bytes)) };
+        const given = input && { shape: [...input.shape], words: stored(info, input.data, count(input.shape), (bytes) => new ArrayBuffer(bytes)).slice() };
         return { ...state, number, info, given };
       });
       const read = states.filter((state) => !state.unread);
       const { sizes, size } = request;
       const outer = new Map(sizes);
 
-      /** @param {Engine} engine @param {() => Promise<{plan: Plan, travel: Travel}>} ready @returns {Promise<[Promise<any>]>} */
+      /** @param {Engine} engine @param {() => Promise<{plan: Plan, run: Travel}>} ready @returns {Promise<[Promise<any>]>} */
       return async (engine, ready) => {
         sizes.clear(); // of an earlier try
         for (const pair of outer) sizes.set(...pair);
@@ -58,7 +58,7 @@ export function controller(entries, decoder) {
           matchShape(entry, state.info, shape, sizes);
           return { ...state, shape };
         });
-        const { plan, travel } = await ready();
+        const { plan, run: travel } = await ready();
         const writes = request.prepare(plan).job.writes.concat(fresh.flatMap((state) => stateWrites(plan, state, state.number, state.shape, state.given?.words)));
         if (!states.length) return replay(entry, plan, request, writes, travel);
 

@@ -16,6 +16,8 @@ const LIMITS = {
 /** @type {Record<string, GPUBufferBindingType>} */
 const BINDINGS = { read: "read-only-storage", write: "storage", uniform: "uniform" };
 const MAPPED_UPLOAD = 1 << 20; // bytes from which a staging buffer is quicker than writeBuffer
+const CHUNK = 1 << 19; // words
+const EAGER = 48; // dispatches, after which an idle GPU may as well begin
 const IN_FLIGHT = 8;
 
 /** @param {Options} options @param {unknown} _ @param {GPUAdapter | null} adapter @returns {Device} */
@@ -167,12 +169,9 @@ function create(device, own, losses) {
           }).catch(failed),
 
         async run({ sizes, size, start, stop, writes, reads }) {
-          if (flying.length >= IN_FLIGHT) await flying.shift();
           const { io } = plan;
           const fetched = reads.filter((read) => !read.buffer && !read.onDevice);
           const bytes = fetched.reduce((sum, read) => sum + 4 * read.count, 0);
-          /** @type {GPUBuffer[]} */
-          const filled = [];
           /** @type {GPUBuffer | undefined} */
           let host;
           let [step, cost] = [start, 0];
@@ -185,12 +184,15 @@ function create(device, own, losses) {
               write.onDevice?.(write, { encoder, ...place(write.view) });
               if (source) for (const [from, to, n] of runs) encoder.copyBufferToBuffer(source, 4 * from, buffer, offset + 4 * to, 4 * n);
               if (words && words.byteLength < MAPPED_UPLOAD) queue.writeBuffer(buffer, offset, words);
-              else if (words) {
-                const mapped = staging(ups, words.byteLength);
-                new Uint32Array(mapped.getMappedRange(0, words.byteLength)).set(words);
+              else for (let at = 0; words && at < words.length; at += CHUNK) {
+                // The browser's GPU process moves one chunk while this fills the next.
+                const [chunk, copier] = [words.subarray(at, at + CHUNK), device.createCommandEncoder()];
+                const mapped = staging(ups, chunk.byteLength);
+                new Uint32Array(mapped.getMappedRange(0, chunk.byteLength)).set(chunk);
                 mapped.unmap();
-                encoder.copyBufferToBuffer(mapped, 0, buffer, offset, words.byteLength);
-                filled.push(mapped);
+                copier.copyBufferToBuffer(mapped, 0, buffer, offset + 4 * at, chunk.byteLength);
+                queue.submit([copier.finish()]);
+                mapped.mapAsync(GPUMapMode.WRITE).then(() => ups.push(mapped), () => drop(mapped));
               }
             }
           };
@@ -205,19 +207,23 @@ function create(device, own, losses) {
           };
           const submit = () =>
             checked(() => {
-              const encoder = device.createCommandEncoder();
+              let encoder = device.createCommandEncoder();
               if (step === start) upload(encoder);
-              const [pass, budget] = [encoder.beginComputePass(), pace.budget()];
+              let pass = encoder.beginComputePass();
               for (cost = 0; step < stop; step++) {
                 const more = pace.cost(steps[step], size);
-                if (cost && cost + more > budget) break;
+                if (cost && cost + more > pace.budget()) break;
                 cost += more;
                 dispatch(pass, step, size);
+                if (step % EAGER === EAGER - 1 && stop - step > EAGER / 2 && pace.isIdle()) {
+                  pass.end();
+                  queue.submit([encoder.finish()]);
+                  pass = (encoder = device.createCommandEncoder()).beginComputePass();
+                }
               }
               pass.end();
               if (step === stop) download(encoder);
               queue.submit([encoder.finish()]);
-              for (const mapped of filled.splice(0)) mapped.mapAsync(GPUMapMode.WRITE).then(() => ups.push(mapped), () => drop(mapped));
             }, ["validation"]);
 
           let check = submit();
@@ -238,7 +244,7 @@ function create(device, own, losses) {
             },
             (error) => (drop(host), failed(error)),
           );
-          flying.push(done.catch(() => {}));
+          if (flying.push(done.catch(() => {})) > IN_FLIGHT) await flying.shift();
           return [done];
         },
       };

@@ -86,7 +86,7 @@ export async function load(url, options = {}) {
   let disposed = false;
   /** Each call is submitted after the one before it, and `idle` settles when all have ended. @type {Promise<unknown>} */
   let turn = Promise.resolve();
-  let idle = turn;
+  let [idle, waiting] = [turn, 0];
 
   async function usable(/** @type {number} */ tries) {
     const lost = refuse("the device was lost; load the model again");
@@ -112,8 +112,9 @@ export async function load(url, options = {}) {
       for (let tries = 0; ; tries++) {
         /** @type {Engine | undefined} */
         let used;
-        const submitted = turn.then(async () => work((used = engine?.backend.lost === false && tries < 2 ? engine : await usable(tries))));
-        turn = submitted.then(nothing, nothing);
+        const submit = async () => work((used = engine?.backend.lost === false && tries < 2 ? engine : await usable(tries)));
+        const submitted = waiting++ ? turn.then(submit) : submit();
+        turn = submitted.catch(nothing).then(() => waiting--);
         try {
           return await (await submitted)[0];
         } catch (error) {
@@ -139,19 +140,22 @@ export async function load(url, options = {}) {
       const request = planRun(entry, inputs, into, spares, pictures && ((picture, info) => pictures.take(picture, info, entry, engine, afterwards)));
       afterwards.push(request.release);
       const controlledRun = control?.start(entry, request, inputs);
-      return await enqueue(async (on) => {
+      const draws = !Object.values(into).every(isBuffer);
+      const result = enqueue(async (on) => {
         const ready = async () => {
           const program = await on.program(entry, request.size);
-          const travel = Object.values(into).every(isBuffer)
-            ? await route?.(program, on.backend)
-            : (await import("./gpuconv-draw.js")).drawing(program, on.backend, entry, into, afterwards);
-          return { plan: program.plan, travel: travel ?? program.run };
+          const travel = draws
+            ? (await import("./gpuconv-draw.js")).drawing(program, on.backend, entry, into, afterwards)
+            : await route?.(program, on.backend);
+          return { plan: program.plan, run: travel ?? program.run };
         };
         if (controlledRun) return controlledRun(on, ready);
-        const { plan, travel } = await ready();
-        const { job, finish } = request.prepare(plan);
-        return [(await travel(job))[0].then(finish)];
+        const program = (!draws && !route && on.now(entry, request.size)) || (await ready());
+        const { job, finish } = request.prepare(program.plan);
+        return [(await program.run(job))[0].then(finish)];
       });
+      request.keep(); // if the run could start at once, this overlaps with it
+      return await result;
     } finally {
       await Promise.all(afterwards.map((each) => each()));
     }

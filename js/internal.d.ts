@@ -126,7 +126,7 @@ export interface Compiled {
   run: Travel;
   dispatch?: (pass: GPUComputePassEncoder, step: number, size: Job["size"]) => void;
 }
-export interface Program extends Omit<Compiled, "allocate"> { plan: Plan; fit(size: Job["size"]): Promise<void> }
+export interface Program extends Omit<Compiled, "allocate"> { plan: Plan; fits(size: Job["size"]): boolean; fit(size: Job["size"]): Promise<void> }
 
 export interface Backend {
   lost: boolean;
@@ -155,4 +155,6 @@ export interface Engine {
   backend: Backend;
   about: Pick<Model, "target" | "gpu" | "features" | "variant">;
   program(entry: Entry, size: Job["size"]): Promise<Program>;
+  /** The same, if it is ready and takes its inputs before it waits for anything. */
+  now(entry: Entry, size: Job["size"]): Program | undefined;
 }

@@ -53,10 +53,17 @@ export async function openTarget(folder, first, target, device, options, losses)
       const { kernels, plan } = await build(variant);
       const compiled = opening.then((backend) => backend.compile(kernels, plan, folder.file));
       const [{ allocate, ...program }] = await Promise.all([compiled, upload(plan)]);
-      return { ...program, plan, fit: fitter(plan, await opening, allocate) };
+      return { ...program, plan, ...fitter(plan, await opening, allocate) };
     });
   const fitting = (/** @type {Entry} */ entry, /** @type {(x: Size) => number} */ size) =>
     variants.find((v) => v.entry === entry.name && (v.sizes ?? []).every((bound) => size(bound.size) <= bound.max));
+
+  /** @type {Variant | undefined} */
+  let lastVariant;
+  /** @type {Program | undefined} */
+  let last;
+  /** @type {Engine["now"]} */
+  const now = (entry, size) => (target === "webgpu" && fitting(entry, size) === lastVariant && last?.fits(size) ? last : undefined);
 
   /** @type {Engine["program"]} */
   async function program(entry, size) {
@@ -69,6 +76,7 @@ export async function openTarget(folder, first, target, device, options, losses)
     });
     if (!found) return program(entry, size);
     await found.fit(size);
+    [lastVariant, last] = [variant, found];
     about.variant = { entry: entry.name, gpus: variant.gpus ?? [], features: variant.requires.features, sizes: variant.sizes ?? [] };
     return found;
   }
@@ -89,7 +97,7 @@ export async function openTarget(folder, first, target, device, options, losses)
     opening.then((backend) => backend.dispose(), () => {});
     throw error;
   }
-  return { backend: await opening, about, program };
+  return { backend: await opening, about, program, now };
 }
 
 /**
@@ -100,13 +108,16 @@ function fitter(plan, backend, allocate) {
   const held = plan.views.map(() => 0);
   const up = (/** @type {number} */ bytes, unit = backend.alignment) => Math.ceil(bytes / unit) * unit;
   let version = -1; // the backend's rises when shared state moves
-  return async (/** @type {(x: Size) => number} */ size) => {
+  const fits = (/** @type {(x: Size) => number} */ size) => {
     plan.views.forEach(({ bytes, used = bytes }, i) => {
       if (held[i] === bytes || (held[i] && size(used) <= held[i])) return;
       held[i] = Math.min(Math.max(up(size(used), 16), 2 * held[i], 16), bytes);
       version = -1;
     });
-    if (version === backend.version) return;
+    return version === backend.version;
+  };
+  const fit = async (/** @type {(x: Size) => number} */ size) => {
+    if (fits(size)) return;
     const views = plan.views.map((view, i) => ({ ...view, bytes: held[i], from: view.offset, to: view.offset + view.bytes }));
     const pools = plan.pools.map((pool, number) => {
       const own = views.filter((view) => view.pool === number);
@@ -124,4 +135,5 @@ function fitter(plan, backend, allocate) {
     await allocate({ ...plan, pools, views });
     version = backend.version;
   };
+  return { fits, fit };
 }

@@ -1,5 +1,5 @@
 // Checks a run's inputs, works out its sizes, and moves tensors to and from the pieces that a plan stores.
-/** @import { Entry, Job, Piece, Plan, Size, Source, TensorInfo, Transfer } from "./internal.js" */
+/** @import { Entry, Job, Piece, Plan, Size, Source, TensorInfo, Transfer, Words } from "./internal.js" */
 
 /** @type {Record<string, any>} */
 const ARRAYS = {
@@ -41,7 +41,7 @@ export function take(spares, fits, make) {
 }
 
 /**
- * Copies the inputs now. The caller may change them, and a run whose device is lost needs them again.
+ * Call `keep` before the caller can change the inputs. A run that has to wait, or whose device is lost, needs them later.
  * @param {Entry} entry @param {Record<string, any>} inputs @param {Record<string, any>} into @param {ArrayBuffer[]} spares
  * @param {(picture: any, info: TensorInfo) => any} [pictures]
  */
@@ -56,6 +56,8 @@ export function planRun(entry, inputs, into, spares, pictures) {
     borrowed.push(take(spares, ({ byteLength }) => byteLength >= bytes && byteLength <= 4 * bytes + 4096, () => new ArrayBuffer(bytes)));
     return borrowed[borrowed.length - 1];
   };
+  /** @type {{words: Words}[]} */
+  const lent = [];
   /** @type {Map<string, number>} */
   const sizes = new Map();
   /** @type {(Source | null)[]} */
@@ -68,7 +70,10 @@ export function planRun(entry, inputs, into, spares, pictures) {
     matchShape(entry, info, input.shape, sizes);
     const [shape, length] = [[...input.shape], count(input.shape)];
     if (isPicture) return input;
-    return isBuffer(input.data) ? { shape, buffer: deviceBuffer(info, input.data, length, "COPY_SRC") } : { shape, words: stored(info, input.data, length, borrow) };
+    if (isBuffer(input.data)) return { shape, buffer: deviceBuffer(info, input.data, length, "COPY_SRC") };
+    const source = { shape, words: stored(info, input.data, length, borrow) };
+    if (source.words.buffer === input.data.buffer) lent.push(source);
+    return source;
   });
   const size = (/** @type {Size} */ x) => evaluate(x, sizes);
   for (const { name, value } of entry.symbols) {
@@ -127,7 +132,13 @@ export function planRun(entry, inputs, into, spares, pictures) {
   function release() {
     if (spares.unshift(...borrowed) > SPARES) spares.length = SPARES;
   }
-  return { sizes, size, prepare, release };
+  function keep() {
+    for (const source of lent) {
+      const { words } = source;
+      (source.words = new Uint32Array(borrow(words.byteLength), 0, words.length)).set(words);
+    }
+  }
+  return { sizes, size, prepare, keep, release };
 }
 
 /** @param {Entry} entry @param {Size} name */
@@ -159,7 +170,7 @@ export function toFloat16(x) {
 }
 
 /**
- * An input as the words that the device holds. A value that does not fit is refused.
+ * An input as the words that the device holds, in its own memory if it has that form. A value that does not fit is refused.
  * @param {TensorInfo} info @param {any} data @param {number} length @param {(bytes: number) => ArrayBuffer} borrow
  */
 export function stored({ name, dtype, storage }, data, length, borrow) {
@@ -169,6 +180,7 @@ export function stored({ name, dtype, storage }, data, length, borrow) {
     throw refuse(`the data of input "${name}" must be a ${Given.name}`);
   }
   if (data.length !== length) throw refuse(`input "${name}" has ${data.length} elements, and its shape has ${length}`);
+  if (kind === Stored.name && dtype !== "float16") return new Uint32Array(data.buffer, data.byteOffset, length);
   const words = new Stored(borrow(4 * length), 0, length);
   if (data.BYTES_PER_ELEMENT > 4 || dtype === "float16" || dtype === "bool") {
     const convert = dtype === "float16" ? toFloat16 : dtype === "bool" ? Math.sign : Number;

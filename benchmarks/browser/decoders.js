@@ -1,27 +1,34 @@
 // Prefill and greedy decoding, in tokens a second. Both sides keep the cache on the GPU.
 import { gpuTime, loadBundle, median, openOnnxruntime } from "./measure.js";
 
-const best = (logits) => logits.reduce((at, value, i) => (value > logits[at] ? i : at), 0);
+function best(logits) {
+  let at = 0;
+  for (let i = 1; i < logits.length; i++) if (logits[i] > logits[at]) at = i;
+  return at;
+}
 const row = (tokens) => BigInt64Array.from(tokens, BigInt);
 
 /** `step` takes new tokens and the count of earlier ones, and gives the logits. */
 async function looped(step, prompt, count) {
   const logits = [Array.from(await step(prompt, 0)), Array.from(await step([1], prompt.length))];
   const [prefill, decode] = [[], []];
-  for (let round = 0; round < 3; round++) {
+  for (let round = 0; round < 7; round++) {
     const start = performance.now();
+    await step(prompt, 0);
+    prefill.push((1000 * prompt.length) / (performance.now() - start));
+  }
+  for (let round = 0; round < 3; round++) {
     let token = best(await step(prompt, 0));
-    const middle = performance.now();
+    const start = performance.now();
     for (let i = 0; i < count; i++) token = best(await step([token], prompt.length + i));
-    prefill.push((1000 * prompt.length) / (middle - start));
-    decode.push((1000 * count) / (performance.now() - middle));
+    decode.push((1000 * count) / (performance.now() - start));
   }
   return { logits, prefill: median(prefill), loop: median(decode) };
 }
 
-export async function onnxruntime({ layers, shared, head }, prompt, count) {
+export async function onnxruntime({ layers, shared, head }, prompt, count, matrix) {
   const names = Array.from({ length: 2 * layers }, (_, i) => `${i >> 1}.${i % 2 ? "value" : "key"}`);
-  const [ort, session] = await openOnnxruntime("model", { preferredOutputLocation: Object.fromEntries(names.map((name) => [`present.${name}`, "gpu-buffer"])) });
+  const [ort, session] = await openOnnxruntime("model", matrix, { preferredOutputLocation: Object.fromEntries(names.map((name) => [`present.${name}`, "gpu-buffer"])) });
   const empty = new ort.Tensor("float16", new Uint16Array(), [1, shared, 0, head]);
   let last = {};
   return looped(async (tokens, seen) => {

@@ -49,7 +49,8 @@ def reference(name: str, site: Path) -> None:
 def measure(name: str, site: Path, _: object) -> dict[str, Any]:
     shape, depths = llama.SHAPES[name], DEPTHS * (not llama.SHAPES[name].accuracy_level)
     row = call(site, "/pages/decoders.js", "gpuconv", _prompt(name), STEPS, depths)
-    row["peer"] = call(site, "/pages/decoders.js", "onnxruntime", shape._asdict(), _prompt(name), STEPS)
+    for side, steps in ("peer", STEPS // 2), ("peer, matrix", 1):
+        row[side] = call(site, "/pages/decoders.js", "onnxruntime", shape._asdict(), _prompt(name), steps, steps == 1)
     for result in row.values():
         result["error"] = error(np.float32(result.pop("logits")), np.load(site / "y.npy"))
     return row
@@ -59,8 +60,9 @@ def show(name: str, row: dict[str, Any]) -> None:
     peer, own = row["peer"], row["shipped"]
     print(name)
     for side, r in row.items():
-        gpu = f" ({r['prefill'] / peer['prefill']:.2f}×, GPU {r['prefillGpu']:.1f} ms)" if side != "peer" else ""
-        print(f"  {side:8} prefill {r['prefill']:.0f}{gpu}, error {r['error']:.1e}")
+        best = max(peer["prefill"], row["peer, matrix"]["prefill"] * (side == "matrix"))
+        gpu = f" ({r['prefill'] / best:.2f}×, GPU {r['prefillGpu']:.1f} ms)" if "peer" not in side else ""
+        print(f"  {side:12} prefill {r['prefill']:.0f}{gpu}, error {r['error']:.1e}")
     rates = {key: own[key] for key in ("generate", "sampled", "loop")} | {
         f"at {n}": x for n, x in own["depths"].items()
     }
@@ -69,8 +71,5 @@ def show(name: str, row: dict[str, Any]) -> None:
 
 
 def faults(name: str, row: dict[str, Any]) -> list[str]:
-    return [
-        f"{name} is less exact than the peer: {side}"
-        for side, r in row.items()
-        if not r["error"] <= row["peer"]["error"]
-    ]
+    wrong = (side for side in ("shipped", "matrix") if not row[side]["error"] <= row["peer"]["error"])
+    return [f"{name} is less exact than the peer: {side}" for side in wrong]

@@ -15,7 +15,13 @@ export async function loadBundle(folder, matrix) {
   return load(`/site/${folder}/`, { targets: ["webgpu"], cache: false, features: matrix ? undefined : SHIPPED });
 }
 
-export async function openOnnxruntime(file, options) {
+export async function openOnnxruntime(file, matrix, options) {
+  const features = Object.getOwnPropertyDescriptor(GPUAdapter.prototype, "features");
+  Object.defineProperty(GPUAdapter.prototype, "features", {
+    get() {
+      return new Set([...features.get.call(this)].filter((name) => matrix || !name.includes("matrix")));
+    },
+  });
   const ort = await import("/peers/ort.webgpu.min.mjs");
   return [ort, await ort.InferenceSession.create(`/site/${file}`, { executionProviders: ["webgpu"], ...options })];
 }
@@ -44,13 +50,15 @@ export async function overlapped(run, milliseconds = 500) {
 }
 
 /** Milliseconds that the GPU spends in a run's compute passes. */
-export async function gpuTime(device, run) {
+export async function gpuTime(device, run, warmUp = 300) {
   const querySet = device.createQuerySet({ type: "timestamp", count: 512 });
   const resolved = device.createBuffer({ size: 4096, usage: GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC });
   const host = device.createBuffer({ size: 4096, usage: GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST });
   const { beginComputePass } = GPUCommandEncoder.prototype;
   const times = [];
   let used;
+  // An idle GPU lowers its clock.
+  for (const end = performance.now() + warmUp; performance.now() < end; ) await Promise.all([run(), device.queue.onSubmittedWorkDone()]);
   GPUCommandEncoder.prototype.beginComputePass = function () {
     return beginComputePass.call(this, { timestampWrites: { querySet, beginningOfPassWriteIndex: used++, endOfPassWriteIndex: used++ } });
   };

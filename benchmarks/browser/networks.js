@@ -9,8 +9,8 @@ const SIDES = {
     const model = await loadBundle(folder, matrix);
     return [async () => Object.values(await model.run({ [name]: { data, shape } })).map((tensor) => tensor.data), model.device];
   },
-  async captured(file, { name, dtype, data, shape }, dims) {
-    const [ort, session] = await openOnnxruntime(file, { enableGraphCapture: true, preferredOutputLocation: "gpu-buffer" });
+  async captured(file, { name, dtype, data, shape }, dims, matrix) {
+    const [ort, session] = await openOnnxruntime(file, matrix, { enableGraphCapture: true, preferredOutputLocation: "gpu-buffer" });
     const [device, bytes] = [await ort.env.webgpu.device, dims.reduce((a, b) => a * b, 4)];
     const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
     const [x, y] = [data.byteLength, bytes].map((size) => device.createBuffer({ size: (size + 15) & ~15, usage }));
@@ -30,8 +30,8 @@ const SIDES = {
     }
     return [run, device];
   },
-  async uncaptured(file, { name, dtype, data, shape }) {
-    const [ort, session] = await openOnnxruntime(file);
+  async uncaptured(file, { name, dtype, data, shape }, _, matrix) {
+    const [ort, session] = await openOnnxruntime(file, matrix);
     return [async () => [(await session.run({ [name]: new ort.Tensor(dtype, data, shape) })).y.data], await ort.env.webgpu.device];
   },
   async litert(file, { data, shape }) {

@@ -68,6 +68,7 @@ def measure(name: str, site: Path, builds: Sequence[str]) -> Row:
     [row["peer"]] = timed("litert" if name in MEDIAPIPE else "captured", [("model", False)])
     if "fp16" in builds:
         [row["peer fp16"]] = timed("captured", [("half", False)])
+        [row["peer fp16, matrix units"]] = timed("captured", [("half", True)])
     if name in MEDIAPIPE:  # the peer is the format's own runtime
         expected = sorted(map(np.float32, row["peer"]["outputs"]), key=len)
     for result in row.values():
@@ -77,8 +78,9 @@ def measure(name: str, site: Path, builds: Sequence[str]) -> Row:
 
 
 def peer_of(row: Row, build: str) -> dict[str, float]:
-    """In float16, the better of the peer's two models."""
-    return min((row[side] for side in ("peer", "peer fp16")[: 1 + ("fp16" in build)]), key=lambda result: result["ms"])
+    """The best of the peer's settings that use no more than the build does."""
+    sides = ("peer", "peer fp16", "peer fp16, matrix units")[: 1 + ("fp16" in build) + ("matrix" in build)]
+    return min((row[side] for side in sides), key=lambda result: result["ms"])
 
 
 def show(name: str, row: Row) -> None:
@@ -88,7 +90,7 @@ def show(name: str, row: Row) -> None:
         if "peer" not in build:
             rest = f"{peer_of(row, build)['ms'] / r['ms']:.2f}×, overlapped {r['overlapped']:.2f}, GPU {r['gpu']:.2f}"
         print(
-            f"  {build:19}{r['ms']:6.2f} ms, CPU {r['cpu']:5.1f}, first {r['first']:5.0f}, "
+            f"  {build:24}{r['ms']:6.2f} ms, CPU {r['cpu']:5.1f}, first {r['first']:5.0f}, "
             f"error {r['error']:.0e}, {rest}",
             flush=True,
         )
@@ -109,5 +111,5 @@ def show_means(title: str, rows: list[Row]) -> None:
 
 def faults(name: str, row: Row) -> list[str]:
     allowed = {"fp32": 1e-3 if name in MEDIAPIPE else 1e-4}
-    allowed |= {build: row["peer fp16"]["error"] for build in row if "fp16" in build}
+    allowed |= {build: row["peer fp16"]["error"] for build in row if build.startswith("fp16")}
     return [f"{name} is wrong in {build}" for build, most in allowed.items() if not row[build]["error"] <= most]

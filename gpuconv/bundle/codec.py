@@ -13,7 +13,7 @@ from gpuconv.errors import BundleError
 
 
 def encode(manifest: Manifest) -> bytes:
-    data = _plain(manifest)
+    data = _given_fields(manifest)
     return _canonical({**data, "sha256": hashlib.sha256(_canonical(data)).hexdigest()}) + b"\n"
 
 
@@ -36,13 +36,9 @@ def _decode_part(kind: type, text: bytes | bytearray, name: str) -> Any:
         raise BundleError(f"{name} is damaged; convert the model again") from None
 
 
-def _plain(value: Any) -> Any:
-    if type(value) is list:
-        return [item if type(item) in (int, str) else _plain(item) for item in value]
-    if not dataclasses.is_dataclass(value):
-        return value
+def _given_fields(value: Any) -> dict[str, Any]:
     omitted = _optional(type(value))  # type: ignore[arg-type]
-    return {name: _plain(item) for name, item in vars(value).items() if name not in omitted or item != omitted[name]}
+    return {name: item for name, item in vars(value).items() if name not in omitted or item != omitted[name]}
 
 
 @cache
@@ -79,7 +75,8 @@ def _migrated(manifest: Manifest) -> Manifest:
 
 def _canonical(data: Any) -> bytes:
     """What JavaScript's JSON.stringify gives too, so that the JS runtime can check the hash."""
-    return json.dumps(data, separators=(",", ":"), sort_keys=True, ensure_ascii=False).encode(errors="backslashreplace")
+    text = json.dumps(data, separators=(",", ":"), sort_keys=True, ensure_ascii=False, default=_given_fields)
+    return text.encode(errors="backslashreplace")
 
 
 _fields = cache(get_type_hints)

@@ -80,12 +80,12 @@ def scatter_nd(x: Value, indices: Value, updates: Value, reduction: str = "none"
     def update(*i: Index) -> Expr:
         value = updates[i]
         for n, extent in enumerate(x.shape[:depth]):
-            value = checked(builder, indices[*i[: len(lead)], n], extent, value)
+            value = checked(builder, indices[*i[: len(lead)], n], extent, value) if extent == 1 else value
         return value
 
     def position(*i: Index) -> list[Index]:
         picked = ((indices[*i[: len(lead)], n], extent) for n, extent in enumerate(x.shape[:depth]))
-        return [*(lookup(from_front(index, extent), extent) for index, extent in picked), *i[len(lead) :]]
+        return [*(lookup(_target(builder, index, extent), extent) for index, extent in picked), *i[len(lead) :]]
 
     return builder.patched(reshape(y, x.shape), x, Operand.trace(updates.shape, update), position)
 

@@ -9,6 +9,7 @@ from gpuconv.ir.verifier import verify
 from gpuconv.passes.affine import fold_scale_into_weights
 from gpuconv.passes.attention import recognise_attention
 from gpuconv.passes.cleanup import Deduplicate, fold_constants, inline_views
+from gpuconv.passes.dead_rows import only_rows_in_use
 from gpuconv.passes.gelu import recognise_gelu
 from gpuconv.passes.narrow import narrow
 from gpuconv.passes.rows import recognise_rows
@@ -21,6 +22,8 @@ def simplify(graph: Graph, fired: Counter[str] | None = None) -> Graph:
     graph = narrow(clean(graph, fired))
     patterns = [fold_scale_into_weights, recognise_gelu, recognise_rows, recognise_attention]
     graph = clean(graph, fired, patterns)
+    if (narrowed := only_rows_in_use(graph, fired)) is not graph:
+        graph = clean(narrowed, fired)
     verify(graph)
     return graph
 

@@ -118,7 +118,7 @@ class Scheduler:
         def scheduled(variant: Variant) -> Schedule:
             self._progress(f"scheduling for {variant.target}", 0, None)
             split_k = SplitK(scaled_to_halves(graph, variant), variant)
-            parts = tuple(key_parts(node, variant) for node in attentions if has_few_queries(node, variant))
+            parts = tuple(variant.once(key_parts, node) for node in attentions if variant.once(has_few_queries, node))
             rewrites = bool(variant.tuning), DOTS in variant.features, MATRIX in variant.features
             if (key := (split_k.key, min(most_flops(variant.gpu), work), parts, rewrites)) not in arranged:
                 fired = Counter(self._fired)
@@ -171,7 +171,7 @@ def _with_algorithms(graph: Graph, variant: Variant, fired: Counter[str]) -> tup
 
 
 def _tiled(schedule: Schedule, variant: Variant) -> Schedule:
-    tiled = {kernel: kernel.with_tile(choose_tile(kernel.anchor, variant)) for kernel in schedule.kernels}
+    tiled = {kernel: kernel.with_tile(variant.once(choose_tile, kernel.anchor)) for kernel in schedule.kernels}
     kernels = [tiled[kernel] for kernel in schedule.kernels]
     if not schedule.loops:
         kernels = overwrite_dead_inputs(kernels, set(schedule.graph.roots), variant)

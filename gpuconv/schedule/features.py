@@ -30,10 +30,11 @@ def with_features(graph: Graph, plain: Variant, kernels: list[Kernel]) -> Iterat
         return dataclasses.replace(plain, features=tuple(sorted(set(features))))
 
     shares = (isinstance(k.anchor, MatVec) or (isinstance(k.tile, ReduceTile) and k.tile.shuffles) for k in kernels)
+    halves, dots = variant(HALF), variant(DOTS)
     uses = {
         SUBGROUPS: any(shares),
-        HALF: any(multiplies_halves(kernel.anchor, variant(HALF)) for kernel in kernels),
-        DOTS: any(uses_dots(node, variant(DOTS)) for node in graph.nodes),
+        HALF: any(multiplies_halves(kernel.anchor, halves) for kernel in kernels),
+        DOTS: any(uses_dots(node, dots) for node in graph.nodes),
     }
     useful = [name for name, used in uses.items() if used and name in plain.gpu.features]
     yield from (variant(*each) for count in range(len(useful)) for each in combinations(useful, count + 1))

@@ -36,8 +36,8 @@ class FewRows:
                 self._norms.issuperset(original.operands[0].inputs) and ix.high(node.shape[2]) <= _MOST_NORMALISED
             )
             return (_fitting(_with_norm(as_matvec(node)), variant) if normalises else None) or as_matvec(node)
-        if isinstance(node, Attention) and has_few_queries(node, variant):
-            return in_key_parts(node, key_parts(node, variant))
+        if isinstance(node, Attention) and variant.once(has_few_queries, node):
+            return in_key_parts(node, variant.once(key_parts, node))
         return _with_joined_products(node, uses, variant) if isinstance(node, Map) else None
 
 

@@ -25,7 +25,7 @@ class HiddenKeys:
         self._variant, self._bounds = variant, dict[Operand, Node]()
 
     def skip_hidden_keys(self, node: Node, uses: Uses) -> Node | None:
-        if type(node) is not Attention or has_few_queries(node, self._variant):
+        if type(node) is not Attention or self._variant.once(has_few_queries, node):
             return None
         q, k, score, v = node.operands
         mask, (*heads, query, key) = mask_of(score.body), axis_vars(score.shape)

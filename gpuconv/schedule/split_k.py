@@ -41,7 +41,7 @@ class SplitK:
     def _parts(self, node: Node) -> int:
         if isinstance(node, Reduce):
             return reduction_parts(max(max_elements(node.shape), 1), max_elements(node.extents), self.variant)
-        return product_parts(node, self.variant) if isinstance(node, MatMul) else 1
+        return self.variant.once(product_parts, node) if isinstance(node, MatMul) else 1
 
     def apply(self, fired: Counter[str]) -> Graph:
         turns = iter(self.key)

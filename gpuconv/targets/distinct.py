@@ -7,6 +7,7 @@ from typing import Generic, NoReturn, TypeVar
 from gpuconv.ir.expr import as_index, index_value, replace_loads
 from gpuconv.ir.graph import with_inputs
 from gpuconv.ir.nodes import Deferred, Input, Node, Weights
+from gpuconv.ir.skeleton import key_of, kind_of, skeleton
 from gpuconv.schedule.kernel import Kernel
 
 T = TypeVar("T")
@@ -18,17 +19,18 @@ class Distinct(Generic[T]):
     def __init__(self, write: Callable[[Kernel], T]) -> None:
         self._write = write
         self._stand_ins: dict[Hashable, Node] = {}
-        self._written: dict[Hashable, T] = {}
+        self._written: dict[Hashable, tuple[T, list[Node]]] = {}
         self.traits: dict[Node, Hashable] = {}  # of the stand-ins
 
     def written(self, kernel: Kernel, trait: Callable[[Node], Hashable] = lambda node: 0) -> tuple[T, dict[Node, Node]]:
         """What `write` gave, and for each of its stand-ins the tensor of this kernel."""
-        tensors = dict.fromkeys([*kernel.inputs, *kernel.outputs])
-        stand_ins = {node: self._stand_in(number, node, trait(node)) for number, node in enumerate(tensors)}
-        alike = _over(kernel, stand_ins)
-        if (key := _structure(alike)) not in self._written:
-            self._written[key] = self._write(alike)
-        return self._written[key], {new: old for old, new in stand_ins.items()}
+        tensors = list(dict.fromkeys([*kernel.inputs, *kernel.outputs]))
+        key = _key(kernel, tensors), *map(trait, tensors)
+        if key not in self._written:
+            stand_ins = {node: self._stand_in(number, node, trait(node)) for number, node in enumerate(tensors)}
+            self._written[key] = self._write(_over(kernel, stand_ins)), list(stand_ins.values())
+        result, used = self._written[key]
+        return result, dict(zip(used, tensors))
 
     def _stand_in(self, number: int, node: Node, trait: Hashable) -> Node:
         key = number, node.shape, node.dtype, node.encoding, isinstance(node, Weights), trait
@@ -55,9 +57,12 @@ def _over(kernel: Kernel, stand_ins: dict[Node, Node]) -> Kernel:
     )
 
 
-def _structure(k: Kernel) -> Hashable:
-    twin = k.twin and _structure(k.twin)
-    return k.anchor.structure, k.epilogue, k.offset, k.origin, repr(k.tile), k.output, k.overwrites, k.partial, twin
+def _key(k: Kernel, tensors: list[Node]) -> Hashable:
+    ending = skeleton([k.epilogue, index_value(k.offset)], tensors)
+    places = tuple(map(tensors.index, (*k.anchor.inputs, k.output, k.overwrites or k.output)))
+    twin = k.twin and _key(k.twin, tensors)
+    flags = repr(k.tile), k.partial, bool(k.overwrites)
+    return key_of(k.anchor), ending, k.origin, flags, places, twin, *map(kind_of, tensors)
 
 
 def _no_values() -> NoReturn:

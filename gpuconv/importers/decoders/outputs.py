@@ -4,15 +4,12 @@ import dataclasses
 from collections.abc import Collection
 
 from gpuconv.importers.decoders import names
-from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import FLOAT32, INT32, is_float
-from gpuconv.ir.expr import Expr, Load, choose, less, replace_loads
+from gpuconv.ir.expr import Expr, choose, less
 from gpuconv.ir.graph import Graph
 from gpuconv.ir.index import Index
-from gpuconv.ir.nodes import Map, MatMul, Node, Operand
+from gpuconv.ir.nodes import Map, Node, Operand
 from gpuconv.ir.shape import describe
-
-_MOST_STEPS_TO_HEAD = 12
 
 
 def finish_decoder(graph: Graph, made: Collection[str]) -> Graph:
@@ -34,7 +31,7 @@ def finish_decoder(graph: Graph, made: Collection[str]) -> Graph:
     if not is_float(logits.dtype) or len(logits.shape) not in (2, 3) or not isinstance(logits.shape[-1], int):
         raise names.refusal(f"its logits are {logits.dtype}{describe(logits.shape)}")
     last = [size - 1 for size in logits.shape[:-1]]
-    row = Operand.trace((1, 1, logits.shape[-1]), lambda _, __, word: _opened(logits.at([*last, word])).cast(FLOAT32))
+    row = Operand.trace((1, 1, logits.shape[-1]), lambda _, __, word: logits.at([*last, word]).cast(FLOAT32))
     outputs = {names.LOGITS: Map.of(row, logits.sources[-1:]), **outputs}
     return dataclasses.replace(graph, outputs=outputs, state={**graph.state, **state})
 
@@ -46,19 +43,3 @@ def _appended(past: Node, tokens: Node) -> Node:
         return choose(less(n, seen), past.at([n]), tokens.at([0, n - seen]).cast(INT32))
 
     return Map.of(Operand.trace([seen + new], token))
-
-
-def _opened(x: Expr, steps: int = _MOST_STEPS_TO_HEAD) -> Expr:
-    """An element of one row, computed from that row of the last product alone."""
-
-    def rule(load: Load) -> Expr | None:
-        node = load.node
-        if isinstance(node, Map) and steps and any(ix.symbols(i) and not ix.variables(i) for i in load.indices):
-            return _opened(node.operands[0].at(load.indices), steps - 1)
-        if not isinstance(node, MatMul) or node.shape[-2] == 1 or ix.variables(row := load.indices[-2]):
-            return None
-        a, b = node.operands
-        one = Operand.trace((*a.shape[:-2], 1, node.depth), lambda *i: a.at([*i[:-2], row, i[-1]]))
-        return dataclasses.replace(node, operands=(one, b)).at(load.indices)
-
-    return replace_loads(x, rule)

@@ -7,7 +7,7 @@ from gpuconv.ir import index as ix
 from gpuconv.ir.control import Store
 from gpuconv.ir.dtypes import INT32
 from gpuconv.ir.expr import Expr, Load, choose, index_value, lookup, replace_loads
-from gpuconv.ir.graph import Graph, Patch, Uses, ancestors
+from gpuconv.ir.graph import Graph, Uses, ancestors
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Map, Node, Operand, Reduce
 from gpuconv.ir.ops import equal, where
@@ -40,6 +40,11 @@ def expose_scatters(graph: Graph, pairs: Mapping[str, str]) -> Graph:
                 view = Operand(view.shape, load.node.operands[0].at(load.indices))
             if old and isinstance(load, Load) and load.node in graph.patches:
                 found[load.node] = old, view
+    # Nothing else may read the state, since it could then see what has been written.
+    patches = [graph.patches[node] for node in found]
+    reads = [load.node for p in patches for x in (p.updates.body, *map(index_value, p.position)) for load in x.loads]
+    others = set(ancestors([*graph.roots, *reads], found))
+    found = {node: pair for node, pair in found.items() if pair[0] not in others}
     turns = iter(graph.nodes)
     current: dict[Node, Node] = {}
 
@@ -77,7 +82,7 @@ def _scattered(graph: Graph, node: Node, old: Node, new: Operand, current: Mappi
     else:
         same = old.shape == new.shape and in_state(new.body.indices) == axes(new.shape)
         position = in_state(patch.position)
-    if not same or _is_read_elsewhere(graph, old, node, patch):
+    if not same:
         return None
 
     shape, rank = patch.updates.shape, len(position)
@@ -98,12 +103,6 @@ def _scattered(graph: Graph, node: Node, old: Node, new: Operand, current: Mappi
     result = Scattered(operands=(old.read(), *places, rows), dims=new.shape, sources=node.sources)
     inverse = axes(node.shape) if patch.base is old else in_state(axes(node.shape))
     return Map.of(Operand(node.shape, result.at(inverse)))
-
-
-def _is_read_elsewhere(graph: Graph, old: Node, node: Node, patch: Patch) -> bool:
-    """Whether anything would see the state after it has been written."""
-    reads = [*patch.updates.inputs, *(load.node for i in patch.position for load in index_value(i).loads)]
-    return old in ancestors([*graph.roots, *reads], {node: None})
 
 
 def store_rows(variable: Node, order: Sequence[int], node: Node) -> Store:

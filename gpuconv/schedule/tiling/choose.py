@@ -43,9 +43,7 @@ def expand_untiled(graph: Graph, variant: Variant) -> Graph:
 
     def expand_heavy_node(node: Node, uses: Uses) -> Node | None:
         too_long = isinstance(node, Rows) and ix.high(node.shape[-1]) > _MAX_ROW
-        untiled = too_long or (
-            isinstance(node, Attention) and not has_few_queries(node, variant) and not attention_tiles(node, variant)
-        )
+        untiled = too_long or (isinstance(node, Attention) and not variant.once(possible_tiles, node))
         return expand_fully(node) if untiled else None
 
     expanded = graph.rewrite(expand_heavy_node)

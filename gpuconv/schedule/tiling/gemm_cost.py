@@ -112,7 +112,9 @@ def predict(problem: Problem, table: TileTable, gpu: Gpu = GPUS["discrete"], fit
         figures = replace(coefficients, launch=gpu.dispatch_us, memory_rate=rate, cache_rate=_CACHE_GAIN * rate)
         return modelled(problem, table, figures, gpu)
     plain = modelled(problem, table, coefficients, gpu)
-    return plain * np.exp(np.clip(np.tanh(features(problem, table, plain) @ hidden) @ output, -0.25, 1))
+    corrections, near = np.ones(len(plain)), plain < 2.5 * plain.min()  # the others are as good as lost
+    corrections[near] = np.tanh(features(problem, table, plain)[near] @ hidden) @ output
+    return plain * np.exp(np.clip(corrections, -0.25, 1))
 
 
 def features(problem: Problem, t: TileTable, plain: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Turns schedules into WebGPU plans."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 
 from gpuconv.bundle import manifest
@@ -16,7 +16,7 @@ from gpuconv.targets.plan import Catalogue, Written, assemble
 from gpuconv.targets.webgpu.attention import uniform_inputs
 from gpuconv.targets.webgpu.kernels import write_kernel
 from gpuconv.targets.webgpu.shader import Module, Shader
-from gpuconv.targets.weights import Places, pack_weights
+from gpuconv.targets.weights import pack_weights
 
 _ALIGNMENT = 256  # of a binding's offset, on every device
 
@@ -37,21 +37,34 @@ def emit_plans(schedules: Sequence[Schedule], assets: Assets, progress: Progress
         module = Module(symbols, destination.limits, rolled)
         return module, Distinct(lambda kernel: write_kernel(kernel, module))
 
+    memories: dict[Hashable, MemoryPlan] = {}
+
+    def memory(schedule: Schedule, status: bool) -> MemoryPlan:
+        """Variants that differ only in their tiles share it."""
+        key = schedule.graph, status, tuple(kernel.overwrites for kernel in schedule.kernels)
+        if key not in memories:
+            memories[key] = MemoryPlan(schedule, rules, weights, status=status, sizes=True)
+        return memories[key]
+
     builds = []
     for number, schedule in enumerate(schedules):
         progress("writing kernels", number, len(schedules))
         symbols, variant = tuple(symbol.name for symbol in schedule.graph.symbols), schedule.variant
         module, distinct = writer(symbols, variant.gpu.has_few_registers)
-        builds.append(_build(schedule, module, distinct, rules, weights, assets))
+        builds.append(_build(schedule, module, distinct, memory, assets))
     return builds
 
 
 def _build(
-    schedule: Schedule, module: Module, distinct: Distinct[Shader], rules: Rules, weights: Places, assets: Assets
+    schedule: Schedule,
+    module: Module,
+    distinct: Distinct[Shader],
+    planned: Callable[[Schedule, bool], MemoryPlan],
+    assets: Assets,
 ) -> manifest.Build:
     written = list(map(distinct.written, schedule.kernels))
     shaders = {shader for shader, _ in written}
-    memory = MemoryPlan(schedule, rules, weights, status=any(shader.uses_status for shader in shaders), sizes=True)
+    memory = planned(schedule, any(shader.uses_status for shader in shaders))
     catalogue = Catalogue([_bind(kernel, *pair, memory) for kernel, pair in zip(schedule.kernels, written)])
     uses = {
         "max_binding_bytes": [view.bytes for view in memory.views],

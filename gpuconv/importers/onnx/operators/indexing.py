@@ -73,9 +73,9 @@ def tensor_scatter(
         return checked(i[0], choose((step >= 0) & (step < length), new, cache[i]))
 
     def position(*i: Index) -> list[Index]:
-        return [*i[:axis], lookup(wrapped(index_value(i[axis]) + start(i[0])), room), *i[axis + 1 :]]
+        return [*i[:axis], lookup(checked(i[0], wrapped(index_value(i[axis]) + start(i[0]))), room), *i[axis + 1 :]]
 
-    updates = Operand.trace(update.shape, lambda *i: checked(i[0], update[i]))
+    updates = Operand.trace(update.shape, lambda *i: checked(i[0], update[i]) if room == 1 else update[i])
     return builder.patched(builder.map(cache.shape, element), cache, updates, position)
 
 

@@ -8,7 +8,7 @@ from gpuconv.importers.onnx.operators.microsoft import contrib
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import INT64
+from gpuconv.ir.dtypes import INT32
 from gpuconv.ir.expr import Expr, as_index, choose, const, index_value, less, lookup
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Operand
@@ -94,7 +94,7 @@ def group_query_attention(
     last, used = _lengths(last_positions, total_length, batch, length, past + added)
     room = ix.maximum(used, past)
     starts = ops.maximum(last + 1 - length, 0)  # only a first prompt can be padded, and it starts at 0
-    places = builder.map((batch, length), lambda b, n: starts[b] + index_value(n))
+    places = builder.map((batch, length), lambda b, n: starts[b] + _number(n))
     if do_rotary:
         if cos is None or sin is None:
             raise ModelError("do_rotary needs cos_cache and sin_cache")
@@ -110,13 +110,18 @@ def group_query_attention(
     if score_bias is not None:
         scores += pad(widen(score_bias), [(0, 0)] * 3 + [(0, room - score_bias.shape[-1])])
     ends = ops.minimum(places, unsqueeze(last, [1])) if causal else unsqueeze(last, [1])
-    behind = unsqueeze(ends, [1, 3]) - nn.key_positions(scores)
+    behind = unsqueeze(ends, [1, 3]) - builder.map(scores.shape[-1:], _number)
     seen = (behind >= 0) & (behind < local_window_size) if local_window_size > 0 else behind >= 0
     scores = ops.where(seen, scores, -math.inf)
     if sinks is None and smooth_softmax == 1:
         sinks = builder.constant([0], scores.dtype)
     weights = softmax(scores, [-1]) if sinks is None else _softmax_with_sinks(scores, widen(sinks))
     return [nn.merge_heads(nn.mix(weights, widen(v))).cast(q.dtype), k, v]
+
+
+def _number(index: Index) -> Expr:
+    """Lengths are checked once, so arithmetic on them needs none of the checks that 64 bits would get."""
+    return index_value(index, INT32)
 
 
 def _normalized(x: Value, weight: Value, epsilon: float) -> Value:
@@ -130,19 +135,19 @@ def _lengths(last: Value, total: Value, batch: Index, new: Index, held: Index) -
     Exporters take the total from the mask's shape, and a longer past is a buffer that keeps its size. A total that is
     data cannot decide a size, so then the cache has to grow by the new tokens.
     """
-    builder, last, total = last.builder, reshape(last, (batch,)).cast(INT64), scalar(total)
+    builder, last, total = last.builder, reshape(last, (batch,)).cast(INT32), scalar(total)
     try:
         (used,) = total.indices("total_sequence_length")
     except UnsupportedError:
         used = held
         message = "total_sequence_length is not the past's length plus the query's; take it from the mask's shape"
-        grows, given = ops.equal(total[()].cast(INT64), index_value(used)), last
+        grows, given = ops.equal(total[()].cast(INT32), _number(used)), last
         last = builder.map((batch,), lambda b: builder.check(grows, given[b], message))
     builder.require_at_most(new, used, "the total length is less than the query's")
     builder.require_at_most(used, held, "the total length is more than the past's plus the query's")
 
     def checked(b: Index) -> Expr:
-        inside = (last[b] >= 0) & (last[b] < index_value(used))
+        inside = (last[b] >= 0) & (last[b] < _number(used))
         return builder.check(inside, last[b], "seqlens_k must lie in 0..total_sequence_length - 1")
 
     return builder.map((batch,), checked), used
@@ -155,7 +160,9 @@ def _positions(given: Value, shape: Shape, total: Index) -> Value:
         raise ModelError(f"position_ids has the shape {describe(given.shape)}, not {describe(shape)}")
     given.builder.require_at_most(length, given.shape[1], "position_ids is shorter than the query")
     given.builder.require_equal(given.shape[0], batch, "position_ids needs a row for each of the batch")
-    return given.builder.map(shape, lambda b, n: choose(less(length, total), given[b, n], given[0, 0] + index_value(n)))
+    return given.builder.map(
+        shape, lambda b, n: choose(less(length, total), given[b, n], given[0, 0] + index_value(n, given.dtype))
+    )
 
 
 def _appended(past: Value | None, new: Value, starts: Value, room: Index) -> Value:
@@ -173,12 +180,12 @@ def _appended(past: Value | None, new: Value, starts: Value, room: Index) -> Val
     zero = const(0, new.dtype)
 
     def added(b: Index, h: Index, n: Index, f: Index) -> Expr:
-        step = index_value(n) - starts[b]
-        return choose(step < index_value(length), new[b, h, lookup(step, length), f], zero)
+        step = _number(n) - starts[b]
+        return choose(step < _number(length), new[b, h, lookup(step, length), f], zero)
 
     def element(b: Index, h: Index, n: Index, f: Index) -> Expr:
         old = zero if past is None else choose(less(n, past.shape[2]), past[b, h, n, f], zero)
-        return choose(index_value(n) - starts[b] < 0, old, added(b, h, n, f))
+        return choose(_number(n) - starts[b] < 0, old, added(b, h, n, f))
 
     present = new.builder.map((batch, heads, room, width), element)
     if past is None:
@@ -186,7 +193,7 @@ def _appended(past: Value | None, new: Value, starts: Value, room: Index) -> Val
 
     def position(b: Index, h: Index, n: Index, f: Index) -> list[Index]:
         """The new entries' rows, then any that the cache grows by: after padding, those are not the same."""
-        row = ops.where(less(n, length), starts[b], index_value(past.shape[2] - length)) + index_value(n)
+        row = ops.where(less(n, length), starts[b], _number(past.shape[2] - length)) + _number(n)
         return [b, h, lookup(row, room), f]
 
     if as_index(starts[0]) is not None and room != past.shape[2]:
