@@ -13,10 +13,11 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from gpuconv.bundle.disk import locked
 from gpuconv.errors import UsageError
 
 _KEPT_SECONDS = 30 * 24 * 3600
-_OURS = re.compile(r".+-[0-9a-f]{24}(\.log|\.\w+\.partial)?")
+_OURS = re.compile(r".+-[0-9a-f]{24}(\.log|\.lock|\.\w+\.partial)?")
 
 
 def exports_folder() -> Path:
@@ -32,23 +33,23 @@ def cached(name: str, identity: Sequence[str], make: Callable[[Path, Path], None
         with suppress(OSError):
             place.touch()
         return place
+    turn = place.with_name(f"{place.name}.lock")  # the jobs of a batch may all want the same export
     try:
-        place.parent.mkdir(parents=True, exist_ok=True)
-        partial = Path(tempfile.mkdtemp(".partial", f"{place.name}.", place.parent))
+        turn.mkdir(parents=True, exist_ok=True)
+        with locked(turn), tempfile.TemporaryDirectory(".partial", f"{place.name}.", place.parent) as scratch:
+            if not place.is_dir():
+                _drop_unused(place.parent)
+                (partial := Path(scratch, "export")).mkdir()
+                make(partial, place.with_name(f"{place.name}.log"))
+                partial.rename(place)
     except OSError as error:
-        raise UsageError(
-            f"cannot keep exports in {place.parent}: {error.strerror}; set GPUCONV_CACHE to another folder"
-        ) from None
-    try:
-        _drop_unused(place.parent)
-        make(partial, place.with_name(f"{place.name}.log"))
-        try:
-            partial.rename(place)
-        except OSError:
-            if not place.is_dir():  # or else another process has made the same
-                raise
+        if not place.is_dir():  # or else another process has made it
+            raise UsageError(
+                f"cannot keep exports in {place.parent}: {error.strerror}; set GPUCONV_CACHE to another folder"
+            ) from None
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        with suppress(OSError):
+            turn.rmdir()
     return place
 
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuconv.importers import detect_format
-from gpuconv.importers.onnx.reader import declared_input, read_model
+from gpuconv.importers.decoders.names import is_past
 from gpuconv.options import Range, ShapeSpec
 from gpuconv.sources.defaults import Defaults
-from gpuconv.sources.graphs import Graphs
+from gpuconv.sources.graphs import Graphs, declared_shapes
 from gpuconv.sources.names import CONFIG
 from gpuconv.sources.text import generation_config
 
@@ -24,10 +24,10 @@ Axes = Sequence[tuple[str, Range]]  # a name for each axis of an input, in case 
 def choose_defaults(graphs: Graphs) -> Defaults:
     if detect_format(graphs.model) != "onnx":
         return Defaults()
-    inputs = _inputs(graphs.model)
-    is_decoder = any(name.startswith("past_key_values.") for name in inputs)
+    inputs = declared_shapes(graphs.model)
+    is_decoder = "input_ids" in inputs and any(map(is_past, inputs))
     if is_decoder:
-        inputs = _inputs(graphs.encoder) if graphs.encoder else {}
+        inputs = declared_shapes(graphs.encoder) if graphs.encoder else {}
     processor = graphs.config("preprocessor_config.json")
     shapes: dict[str, ShapeSpec] = {}
     dims: dict[str, Range] = {}
@@ -46,10 +46,6 @@ def choose_defaults(graphs: Graphs) -> Defaults:
     return Defaults(
         inputs, shapes, dims, images, entries, context, tuple(stops if isinstance(stops, list) else [stops])
     )
-
-
-def _inputs(path: Any) -> dict[str, tuple[int | str | None, ...]]:
-    return {info.name: declared_input(info).shape or () for info in read_model(path).graph.input}
 
 
 def _axes(name: str, graphs: Graphs, processor: Mapping[str, Any]) -> Axes:

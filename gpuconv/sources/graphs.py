@@ -9,6 +9,8 @@ from typing import Any
 
 from gpuconv.errors import ModelError, UnsupportedError, choices
 from gpuconv.importers.companions import locate, named_files
+from gpuconv.importers.decoders.names import is_past
+from gpuconv.importers.onnx.reader import declared_input, read_model
 from gpuconv.sources import pooling
 from gpuconv.sources.cache import cached
 from gpuconv.sources.names import CONFIG
@@ -28,6 +30,7 @@ class Graphs:
     repository: Repository
     model: Path
     export: Path | None = None
+    beside: str = "."  # the folder of the repository's own graph, which may have the only tokenizer.json
 
     @property
     def encoder(self) -> Path | None:
@@ -36,7 +39,8 @@ class Graphs:
     def path(self, name: str) -> Path | None:
         if self.export and (self.export / name).exists():
             return self.export / name
-        return self.repository.path(name) if name in self.repository.files else None
+        places = name, PurePosixPath(self.beside, name).as_posix()
+        return next((self.repository.path(place) for place in places if place in self.repository.files), None)
 
     def config(self, name: str) -> dict[str, Any]:
         if not isinstance(found := read_json(path) if (path := self.path(name)) else {}, dict):
@@ -53,10 +57,22 @@ def is_read(name: str) -> bool:
 def find_graphs(repository: Repository, file: str | None, say: Callable[[str], None]) -> Graphs:
     if file and file not in repository.files:
         raise ModelError(f"{repository.label} has no file {file!r}; {choices(file, repository.files)}")
-    if file := file or _own_graph(repository):
-        return Graphs(repository, _fetch_graph(repository, file))
+    if own := file or _own_graph(repository):
+        model = _fetch_graph(repository, own)
+        if file or not _lacks_its_cache(repository, model):
+            return Graphs(repository, model, beside=str(PurePosixPath(own).parent))
     folder = _export(repository, say)
     return Graphs(repository, folder / MODEL, folder)
+
+
+def declared_shapes(model: Path) -> dict[str, tuple[int | str | None, ...]]:
+    return {info.name: declared_input(info).shape or () for info in read_model(model).graph.input}
+
+
+def _lacks_its_cache(repository: Repository, model: Path) -> bool:
+    """Whether the graph of a model that generates can make only one pass, where an export would keep a cache."""
+    can_export = "generation_config.json" in repository.files and any(map(_WEIGHTS.fullmatch, repository.files))
+    return can_export and model.suffix == ".onnx" and not any(map(is_past, declared_shapes(model)))
 
 
 def _own_graph(repository: Repository) -> str | None:

@@ -104,7 +104,8 @@ class HubRepository(Repository):
         if isinstance(cause, errors.RevisionNotFoundError):
             return f"{self.label} has no revision {self.revision!r}; give a branch, a tag or a commit after the @"
         if isinstance(cause, errors.HFValidationError) or status in (401, 403, 404):
-            return f"{self.label} does not exist, or is private; check the name, or run `hf auth login`"
+            whole = self.label + f"@{self.revision}" * (self.revision != "main")
+            return f"{whole} does not exist, or is private; check the name, or run `hf auth login`"
         if is_offline_mode():
             return f"{self.label} is not in the cache, or not all of it is; unset HF_HUB_OFFLINE to download it"
         reason = f"HTTP {status}" if status else " ".join(str(cause).split())[:160] or type(cause).__name__

@@ -1,9 +1,11 @@
 """Names, downloads, the options that configs imply, and what goes wrong. Nothing here needs PyTorch."""
 
 import json
+import os
 import shutil
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,8 @@ from safetensors.numpy import save_file
 import gpuconv
 from gpuconv.cli import main
 from gpuconv.sources import worker
+from gpuconv.sources.cache import cached
+from tests.decoders.models import Decoder
 from tests.graphs import error, normal, parse, run
 from tests.sources.checkpoints import WORDS, plain_embedder, save_pooling
 from tests.sources.hub import COMMIT, NAME, Hub
@@ -224,3 +228,28 @@ def test_a_prompt_is_an_encoders_input(table, capsys):
         ("repo/onnx/model.onnx --dim texts=1 --dim length=3 --prompt a", "the model has no tokenizer"),
     ]:
         assert main(["run", *words.split(), *WASM]) == 2 and message in capsys.readouterr().err
+
+
+def test_a_decoders_own_graph_is_taken_only_if_it_keeps_a_cache(monkeypatch, refusal, capsys):
+    Path("repo/generation_config.json").write_text('{"eos_token_id": [2, 3]}')
+    Path("repo/model.safetensors").touch()
+    monkeypatch.setattr(worker, "find_spec", lambda _: None)
+    assert "exporting repo needs torch" in refusal("repo")
+
+    onnx.save((decoder := Decoder(layers=1, words=len(WORDS))).model, "repo/onnx/model.onnx")
+    shutil.move("repo/tokenizer.json", "repo/onnx")
+    assert main(["convert", "repo", "-o", "out", *WASM]) == 0
+    assert "chose --context 24 --stop-token 2 --stop-token 3\n" in capsys.readouterr().err
+    with gpuconv.Session(bundle := gpuconv.load("out")) as session:
+        assert list(session.generate([5, 6], max_tokens=4, temperature=0, stop=[])) == decoder.greedy([5, 6], 4)
+    assert bundle.manifest.text
+
+
+def test_jobs_that_want_one_export_make_it_once_and_old_ones_go():
+    made, old, mine = [], Path(f"cache/exports/old-{'0' * 24}"), Path("cache/exports/mine")
+    for folder in old, mine:
+        folder.mkdir(parents=True)
+        os.utime(folder, (0, 0))
+    with ThreadPoolExecutor(3) as pool:
+        places = set(pool.map(lambda _: cached("a/b", [], lambda *_: made.append(time.sleep(0.2))), range(3)))
+    assert len(made) == 1 and set(mine.parent.absolute().iterdir()) == {*places, mine.absolute()}

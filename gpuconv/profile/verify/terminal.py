@@ -38,7 +38,8 @@ def _show(report: Mapping[str, Any], out: Console) -> None:
     rows = [("ran", describe_run(report)), ("against", reference["name"])]
     rows += [("", reference["note"])] if reference["note"] else []
     for name, shape in report["inputs"].items():
-        rows.append(("input", f"{name} {shape}" + (", made up" if name in report["made_up"] else "")))
+        if all(shape) or name not in report["made_up"]:  # a decoder's empty cache would fill the screen
+            rows.append(("input", f"{name} {shape}" + (", made up" if name in report["made_up"] else "")))
     rows += [("not checked", text) for text in report.get("not_checked", ())]
     out.print(facts(rows))
     out.print()
