@@ -63,11 +63,10 @@ export const onWebGpu = perBackend((backend, pool) => {
 
   /** @param {CanvasRenderingContext2D} surface @param {Look} look @param {GPUBuffer} buffer */
   function carry(surface, look, buffer) {
-    if (!carrier) {
-      carrier = /** @type {GPUCanvasContext} */ (new OffscreenCanvas(look.width, look.height).getContext("webgpu"));
-      carrier.configure({ device, format: navigator.gpu.getPreferredCanvasFormat(), alphaMode: "premultiplied" });
-    }
+    carrier ??= /** @type {GPUCanvasContext} */ (new OffscreenCanvas(look.width, look.height).getContext("webgpu"));
     resize(carrier.canvas, look.width, look.height);
+    // Firefox forgets this with each bitmap that is taken.
+    carrier.configure({ device, format: navigator.gpu.getPreferredCanvasFormat(), alphaMode: "premultiplied" });
     render(carrier.getCurrentTexture(), look, buffer);
     // Drawing the canvas itself gives nothing in a Chromium that has no Vulkan surface.
     const bitmap = /** @type {OffscreenCanvas} */ (carrier.canvas).transferToImageBitmap();
