@@ -8,6 +8,13 @@ from gpuconv.runtime.browser.server import Server
 
 # A name for the loopback address that browsers do not count as secure.
 INSECURE_HOST = "phone.test"
+# The runtime treats a GPU in software apart, and these tests are of what it does with a real one.
+AS_HARDWARE = """globalThis.GPUAdapterInfo && delete GPUAdapterInfo.prototype.isFallbackAdapter;
+    const { getParameter } = WebGL2RenderingContext.prototype;
+    WebGL2RenderingContext.prototype.getParameter = function (name) {
+        const value = getParameter.call(this, name);
+        return typeof value === "string" ? "a GPU" : value;
+    };"""
 
 
 @pytest.fixture(scope="module")

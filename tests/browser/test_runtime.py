@@ -12,6 +12,7 @@ from playwright.sync_api import Error as PageError
 import gpuconv
 from gpuconv.runtime.browser.server import site
 from gpuconv.target import TARGETS
+from tests.browser.conftest import AS_HARDWARE
 from tests.graphs import error, normal, parse, reference
 
 RANDOM = np.random.default_rng(0)
@@ -38,7 +39,7 @@ PRELUDE = f"""
         ([name, t]) => [name, [t.data.constructor.name, t.shape, Array.from(t.data, Number)]]));
 """
 NO_WEBGPU = "delete Navigator.prototype.gpu;"
-NO_WEBGL = "OffscreenCanvas.prototype.getContext = () => null;"
+NO_WEBGL = "OffscreenCanvas.prototype.getContext = HTMLCanvasElement.prototype.getContext = () => null;"
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +62,7 @@ def assert_right(outputs, tolerance=1e-5):
 
 @pytest.mark.parametrize(("before", "target"), [("", "webgpu"), (NO_WEBGPU, "webgl"), (NO_WEBGPU + NO_WEBGL, "wasm")])
 def test_falls_back_and_downloads_only_what_it_uses(visit, bundle, before, target):
-    page = visit(bundle.files(), before=before)
+    page = visit(bundle.files(), before=AS_HARDWARE + before)
     chosen, fallbacks, outputs, progress = script(
         page,
         """const seen = [];
@@ -121,17 +122,20 @@ def test_overlapping_runs_faults_and_dispose(visit, bundle, target):
 
 
 SPY = """
-    const request = GPUAdapter.prototype.requestDevice, get = OffscreenCanvas.prototype.getContext;
-    GPUAdapter.prototype.requestDevice = async function (d) {
+    const request = globalThis.GPUAdapter?.prototype.requestDevice;
+    if (request) GPUAdapter.prototype.requestDevice = async function (d) {
         const device = await request.call(this, d);
         globalThis.lose = () => device.destroy();
         return device;
     };
-    OffscreenCanvas.prototype.getContext = function (...a) {
-        const gl = get.apply(this, a);
-        globalThis.lose = () => gl.getExtension("WEBGL_lose_context").loseContext();
-        return gl;
-    };
+    for (const { prototype } of [OffscreenCanvas, HTMLCanvasElement]) {
+        const get = prototype.getContext;
+        prototype.getContext = function (...a) {
+            const gl = get.apply(this, a);
+            globalThis.lose = () => gl.getExtension("WEBGL_lose_context").loseContext();
+            return gl;
+        };
+    }
 """
 
 
