@@ -13,7 +13,8 @@ from examples.camera import build
 from gpuconv.runtime.browser.chromium import launch
 from gpuconv.runtime.browser.server import Server
 from tests import corpus
-from tests.browser.test_pictures import AS_HARDWARE, SPY
+from tests.browser.conftest import AS_HARDWARE
+from tests.browser.test_pictures import SPY
 
 # The page goes on for as long as frames come, so each comes only when the test asks for it.
 ONE_BY_ONE = """

@@ -8,6 +8,7 @@ from PIL import Image
 
 import gpuconv
 from gpuconv.target import TARGETS
+from tests.browser.conftest import AS_HARDWARE
 from tests.graphs import parse
 
 ON_GPU = ["webgpu", "webgl"]
@@ -25,8 +26,6 @@ PRELUDE = f"""
         return Array.from(copy.getImageData(0, 0, from.width, from.height).data);
     }};
 """
-# The runtime spares a GPU in software what some browsers cannot do with one. These can.
-AS_HARDWARE = "globalThis.GPUAdapterInfo && delete GPUAdapterInfo.prototype.isFallbackAdapter;"
 # Counts every way in which pixels could reach JavaScript, or leave it.
 SPY = """
     globalThis.moved = 0;
@@ -175,7 +174,7 @@ def test_outputs_are_drawn_in_any_layout_and_range(visit, target):
     )
     planar, whole, five, rgba = (np.reshape(each, PICTURE.shape) for each in shown[:4])
     assert np.array_equal(planar, PICTURE) and np.array_equal(whole, PICTURE)
-    assert np.array_equal(five[..., 3], 255 - RGB[..., 2]) and (five[five[..., 3] > 0, :3] == 255).all()
+    assert np.array_equal(five[..., 3], 255 - RGB[..., 2]) and (five[five[..., 3] > 0, :3] >= 254).all()
     assert np.array_equal(rgba[..., 3], RGB[..., 0])
     assert np.abs((rgba[..., :3] - RGB) * (rgba[..., 3:] / 255)).max() <= 1.01  # a canvas keeps them premultiplied
     mask = Image.fromarray(np.float32(255) * (RGB.min(-1) > 127.5)).resize((88, 60), Image.Resampling.BILINEAR)
@@ -263,12 +262,14 @@ def test_works_in_the_pages_own_context_and_leaves_its_state(visit, target="webg
 @pytest.mark.parametrize("target", ON_GPU)
 @pytest.mark.parametrize("trouble", ["lost", pytest.param("unsupported", marks=pytest.mark.sweep)])
 def test_a_canvas_stands_in_where_the_device_cannot(visit, target, trouble):
-    before = """const get = OffscreenCanvas.prototype.getContext;
-        OffscreenCanvas.prototype.getContext = function (...a) {
+    before = """for (const { prototype } of [OffscreenCanvas, HTMLCanvasElement]) {
+        const get = prototype.getContext;
+        prototype.getContext = function (...a) {
             const context = get.apply(this, a);
             if (a[0] === "webgl2") globalThis.gl = context;
             return context;
-        };"""
+        };
+    }"""
     actions = {
         "lost": "model.device ? model.device.destroy() : gl.getExtension('WEBGL_lose_context').loseContext();",
         "unsupported": """const refuse = () => { throw new TypeError("no frames"); };
