@@ -8,6 +8,13 @@ const IN_FLIGHT = 4;
  * @type {WeakMap<Model, {known: number[], changes: number}>} */
 const caches = new WeakMap();
 
+/** Lets the page paint and take events, which runs on the CPU never wait for. A timer would take far longer. */
+function pause() {
+  const { port1, port2 } = new MessageChannel();
+  port2.postMessage(0);
+  return new Promise((done) => (port1.onmessage = () => done(port1.close())));
+}
+
 /** @param {string} name @param {unknown} value @param {number} least @param {number} most */
 function requireNumber(name, value, least, most, whole = false) {
   if (typeof value === "number" && value >= least && value <= most && (!whole || Math.floor(value) === value)) return;
@@ -81,6 +88,7 @@ export async function* generate(model, changes, ids, options = {}) {
       if (!buffers.has(name)) buffers.set(name, /** @type {GPUDevice} */ (device).createBuffer({ size: 4 * dims[dims.length - 1], usage }));
       into[name] = /** @type {GPUBuffer} */ (buffers.get(name));
     }
+    if (model.target === "wasm" && entry === "main") await pause();
     if (!isCurrent()) throw refuse("the model has been used since the last token; call generate again");
     const done = model.run(inputs, into, { entry });
     cache.changes = changes();

@@ -25,7 +25,7 @@ export async function openTarget(folder, first, target, device, options, losses)
   /** @type {Variant[]} */
   const able = [...(manifest.variants ?? []), { ...whole, entry: main, blob: null }].filter((v) => v.target === target && !shortfall(v));
   // Another GPU's plans come last, for sizes that this one's cannot take.
-  const variants = [true, false].flatMap((own) => able.filter((v) => (v.gpus?.includes(gpu) ?? true) === own));
+  const variants = [true, false].flatMap((own) => able.filter((v) => (!v.gpus?.length || v.gpus.includes(gpu)) === own));
 
   const opening = device.open(variants, whole, losses);
   /** @type {Map<number, Promise<void>>} */

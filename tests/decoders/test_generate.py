@@ -223,3 +223,18 @@ def test_an_encoder_runs_once_and_its_result_stays_on_the_device(decoder, output
 def test_a_model_that_is_no_decoder_is_told_what_was_looked_for(text, message):
     with pytest.raises(gpuconv.UsageError, match=message):
         gpuconv.convert(parse(text), context=16)
+
+
+def test_a_page_on_wasm_decodes_by_the_plan_for_one_row_and_takes_events_meanwhile(bundle):
+    script = """
+    const model = await (await import("./gpuconv.js")).load("./", { targets: ["wasm"] });
+    for await (const token of model.generate([1, 2], { maxTokens: 2 })); // after which nothing is left to fetch
+    await model.run({ input_ids: { data: Int32Array.of(1), shape: [1, 1] } });
+    export const { sizes } = model.variant, tokens = [];
+    const stopper = new AbortController();
+    onmessage = () => stopper.abort();
+    for await (const token of model.generate([1, 2], { signal: stopper.signal })) postMessage(tokens.push(token));
+    """
+    found = exports_of(script, bundle.files())
+    assert found["sizes"] == [{"size": "new", "max": 1}]
+    assert 0 < len(found["tokens"]) < 20
