@@ -1,6 +1,6 @@
 """Times the WASM target beside onnxruntime-web or TF.js, in one run of Chromium, with results checked.
 
-Usage: python -m benchmarks.browser [NAME...] [--mobilenet FILE.onnx]. Run `npm install` first.
+Usage: python -m benchmarks.wasm [NAME...] [--mobilenet FILE.onnx]. Run `npm install` first.
 """
 
 import argparse
@@ -56,7 +56,7 @@ def site(path: Path, feed: dict[str, np.ndarray], peer: str) -> dict[str, bytes]
     tensors = {key: [array.dtype.name, array.shape, array.ravel().tolist()] for key, array in feed.items()}
     own = {
         "index.html": b"<!doctype html>",
-        "browser.js": (HERE / "browser.js").read_bytes(),
+        "wasm.js": (HERE / "wasm.js").read_bytes(),
         "feed.json": json.dumps(tensors).encode(),
     }
     return {**bundle.files(), **{file.name: file.read_bytes() for file in theirs}, **own}
@@ -84,7 +84,7 @@ def main() -> None:
                             page.goto(server.url)
                             results[side].append(
                                 page.evaluate(
-                                    "async (a) => (await import('./browser.js')).measure(...a)",
+                                    "async (a) => (await import('./wasm.js')).measure(...a)",
                                     [side, path.name, threads],
                                 )
                             )

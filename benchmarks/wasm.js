@@ -1,4 +1,4 @@
-// The page's half of browser.py. Each side loads its runtime and the model, and returns one run.
+// The page's half of wasm.py. Each side loads its runtime and the model, and returns one run.
 
 /** @typedef {Record<string, {type: string, data: any, shape: number[]}>} Feed */
 /** @typedef {(file: string, feed: Feed, threads: number) => Promise<() => Promise<ArrayLike<number>[]>>} Side */
