@@ -18,7 +18,7 @@ def encode(manifest: Manifest) -> bytes:
 
 
 def encode_build(build: Build | Quantization) -> bytes:
-    return _canonical(_plain(build))
+    return _canonical(build)
 
 
 def decode_build(text: bytes | bytearray) -> Build:
