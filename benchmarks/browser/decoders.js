@@ -1,5 +1,5 @@
 // Prefill and greedy decoding, in tokens a second. Both sides keep the cache on the GPU.
-import { gpuTime, loadBundle, median, openOnnxruntime } from "./measure.js";
+import { gpuTime, loadBundle, median, openOnnxruntime, steady } from "./measure.js";
 
 function best(logits) {
   let at = 0;
@@ -11,19 +11,16 @@ const row = (tokens) => BigInt64Array.from(tokens, BigInt);
 /** `step` takes new tokens and the count of earlier ones, and gives the logits. */
 async function looped(step, prompt, count) {
   const logits = [Array.from(await step(prompt, 0)), Array.from(await step([1], prompt.length))];
-  const [prefill, decode] = [[], []];
-  for (let round = 0; round < 7; round++) {
-    const start = performance.now();
-    await step(prompt, 0);
-    prefill.push((1000 * prompt.length) / (performance.now() - start));
-  }
+  const decode = [];
+  await steady(() => step(prompt, 0), 500); // an idle GPU lowers its clock
+  const prefill = (1000 * prompt.length) / (await steady(() => step(prompt, 0), 500)).ms;
   for (let round = 0; round < 3; round++) {
     let token = best(await step(prompt, 0));
     const start = performance.now();
     for (let i = 0; i < count; i++) token = best(await step([token], prompt.length + i));
     decode.push((1000 * count) / (performance.now() - start));
   }
-  return { logits, prefill: median(prefill), loop: median(decode) };
+  return { logits, prefill, loop: median(decode) };
 }
 
 export async function onnxruntime({ layers, shared, head }, prompt, count, matrix) {

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpuconv.errors import ModelError
 from gpuconv.ir import index as ix
-from gpuconv.ir.dtypes import BOOL, INT64, DType, Scalar, is_float, is_integer
+from gpuconv.ir.dtypes import BOOL, INT64, UINT32, DType, Scalar, is_float, is_integer
 from gpuconv.ir.index import Index, Poly, Var
 from gpuconv.ir.interned import Interned
 from gpuconv.ir.ops import Arithmetic
@@ -317,6 +317,8 @@ def _identity(name: str, args: Sequence[Expr], dtype: DType) -> Expr | None:
         return ~Expr.apply("isnan", first)
     if not isinstance(last, Const):
         return None
+    if name == "and" and (shifted := _in_one_shift(first, int(last.value))) is not None:
+        return shifted & last
     if name == "div" and last.value == 0 and is_float(dtype):  # shader compilers make anything of this division
         return first * math.copysign(math.inf, last.value)
     if name in ("and", "or") and dtype == BOOL:
@@ -326,6 +328,19 @@ def _identity(name: str, args: Sequence[Expr], dtype: DType) -> Expr | None:
     if name == "pow" and last.value in (2, 3):
         return first * first if last.value == 2 else first * first * first
     return first if last.value == {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1}.get(name) else None
+
+
+def _in_one_shift(x: Expr, mask: int) -> Expr | None:
+    """(w >> a) << b, for a mask that ignores the bits which that would clear. This is how codes are unpacked."""
+    if x.dtype != UINT32 or not (isinstance(x, Op) and x.name == "shl" and isinstance(up := x.args[1], Const)):
+        return None
+    inner = x.args[0]
+    if not (isinstance(inner, Op) and inner.name == "shr" and isinstance(down := inner.args[1], Const)):
+        return None
+    if max(up.value, down.value) > 31 or mask % (1 << int(up.value)):
+        return None
+    by = int(up.value) - int(down.value)
+    return inner.args[0] << by if by >= 0 else inner.args[0] >> -by
 
 
 def transform(

@@ -30,6 +30,7 @@ from gpuconv.ir.nodes import (
 )
 from gpuconv.ir.shape import max_elements
 from gpuconv.options import Destination
+from gpuconv.passes.narrow import unrounded
 
 _MIN_ELEMENTS = 1 << 12  # biases and norms are small, and sensitive
 _LEAST, _MOST = 1e-3, 1e4  # a tensor whose size lies outside this would lose digits, or come near overflow
@@ -98,7 +99,7 @@ def _spared(graph: Graph, destination: Destination) -> set[Node]:
             angles.update(node.inputs)
         if node in steep and isinstance(node, Map):
             steep.update(node.inputs)
-        for part in (part for operand in node.operands for part in walk(operand.body)):
+        for part in (part for operand in node.operands for part in walk(unrounded(operand.body))):
             if isinstance(part, Op) and part.name in _PERIODIC:
                 angles.update(load.node for load in part.loads)
             steep.update(load.node for x in _magnified(part) for load in x.loads)
@@ -127,12 +128,25 @@ def _tame(graph: Graph) -> set[Node]:
         elif isinstance(node, Reduce):
             ordinary = node.count > 1 and max_elements(node.extents) <= _MAX_WINDOW
         elif isinstance(node, Map):
-            ordinary = bool(computed) and bounded.issuperset(computed) and not _may_be_huge(node.body, floors)
+            body = unrounded(node.body)
+            computed = [source for source in computed if not _is_factor_from_a_table(source, body)]
+            ordinary = bool(computed) and bounded.issuperset(computed) and not _may_be_huge(body, floors)
         else:
             ordinary = isinstance(node, Rows | Attention) and node.kind != "softmax"
         if ordinary and node.dtype == FLOAT32:
             bounded.add(node)
     return {node for node in bounded if floors[node] >= _LEAST}
+
+
+def _is_factor_from_a_table(source: Node, body: Expr) -> bool:
+    """Such as the sines that rotate a query. The model's own constants bound it."""
+    floats = [node for node in source.inputs if node.dtype == FLOAT32]
+    if not isinstance(source, Map) or len(floats) != 1 or not isinstance(floats[0], Constant):
+        return False
+    if any(isinstance(part, Op) and part.dtype == FLOAT32 for part in walk(source.body)):
+        return False
+    users = (x for x in walk(body) if any(isinstance(arg, Load) and arg.node is source for arg in x.args))
+    return all(isinstance(x, Op) and x.name == "mul" for x in users) and _typical(floats[0].data) <= 1
 
 
 def _may_be_huge(x: Expr, floors: dict[Node, float]) -> bool:
@@ -155,7 +169,7 @@ def _floor(node: Node, floors: dict[Node, float]) -> float:
     sizes: list[float] = []
     length = ix.high(node.operands[0].shape[-1]) if node.operands[0].shape else 1
     for operand in node.operands:
-        sizes.append(_size(operand.body, floors, [size * length for size in sizes], {}))
+        sizes.append(_size(unrounded(operand.body), floors, [size * length for size in sizes], {}))
     if isinstance(node, MatMul):
         return min(sizes[0] * sizes[1] * math.sqrt(length), 1)
     return min(sizes[-1], 1)

@@ -170,6 +170,14 @@ def _round_to_bfloat16(x: Expr) -> Expr:
     return ops.where(ops.isnan(x), x, ((bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000).bitcast(FLOAT32))
 
 
+def unrounded(x: Expr) -> Expr:
+    """What was cast to float16, if that is the last thing that the expression does."""
+    if not (isinstance(x, Op) and x.name == "bitcast" and x.dtype == FLOAT32):
+        return x
+    sources = (part.args[0] for part in walk(x) if isinstance(part, Op) and part.name == "bitcast")
+    return next((each for each in sources if each.dtype == FLOAT32 and _round_to_float16(each) is x), x)
+
+
 def _round_to_float16(x: Expr) -> Expr:
     """The nearest float16, as a float32. It works on the bits, since shader compilers mishandle infinities."""
     bits = x.bitcast(UINT32)

@@ -21,6 +21,7 @@ from gpuconv.schedule.tiling.tiles import GemmTile
 FIT_FILE = Path(__file__).with_name("gemm_fit.json")
 _LANES = 128  # of a unit, as the coefficients count cycles
 _REGISTERS, _SHARED_BYTES, _THREADS, _GROUPS = 1 << 16, 200 << 10, 2048, 32  # of one unit
+_UNPACKING = 16  # instructions that turn four codes into floats
 _CACHE_GAIN = 3  # over memory's bandwidth, on a GPU that was not measured
 
 
@@ -160,6 +161,7 @@ def modelled(problem: Problem, t: TileTable, c: Coefficients, gpu: Gpu = GPUS["d
     issue = c.multiply * t.rows * t.columns * share + c.step
     issue += np.where(staged, c.shared_issue * (reads_a + reads_b) + c.fetch * fetches, c.fetch_direct * fetches)
     issue += fetches_a * (c.fetch_window * problem.windows + c.fetch_gathered * problem.gathered)
+    issue += (fetches - fetches_a) * _UNPACKING * (problem.bits < 16)
     issue += t.k_major * (c.transpose * fetches_a - c.k_major_gain * t.rows * t.columns * share)
     lines_a = np.maximum(32 / t.across, 1)
     lines_b = np.maximum(32 / (t.across * t.down), 1) * np.maximum(t.across / 8, 1)

@@ -75,7 +75,7 @@ def _ranked(problems: tuple[Problem, ...], limits: Limits, gpu: Gpu, most_parts:
     )
     options = [1, *(n for n in useful if depth % (4 * n) == 0 or n > 18)]
     times = np.array([[_split_time(problem, parts, table, gpu) for parts in options] for problem in problems])
-    regret = (times / times.min(axis=(1, 2), keepdims=True)).sum(axis=0)
+    regret = times.sum(axis=0) / times.sum(axis=0).min()  # what counts is the time lost, which is most at large sizes
     regret[np.outer(depth / np.array(options), 1 / table.depth) > _MAX_STEPS] = np.inf
     regret[:, (table.slices > 1) & (4 * table.slices >= 2 * depth)] = np.inf  # most slices would have nothing to do
     order = np.argsort(np.round(regret, 6), axis=None, kind="stable")[:_RANKED]  # rounded, so that all machines agree

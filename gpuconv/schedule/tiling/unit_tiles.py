@@ -7,6 +7,7 @@ from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import FLOAT32, UINT32, Encoding
 from gpuconv.ir.nodes import Attention, MatMul, Node, Operand, Weights
 from gpuconv.schedule.dots import is_exact, is_rounded, may_round
+from gpuconv.schedule.tiling.signature import stored_bits
 from gpuconv.schedule.tiling.tiles import Choice, DotTile, MatrixAttentionTile, MatrixTile
 from gpuconv.schedule.variant import Variant
 from gpuconv.target import DOTS, MATRIX
@@ -14,6 +15,7 @@ from gpuconv.target import DOTS, MATRIX
 T = TypeVar("T", DotTile, MatrixTile)
 _MATRIX_GAIN, _PLAIN_SHARE = 4, 0.5  # of the GPU's float32 peak: matrix units at their best, and register tiles
 _STEP_US = 0.5  # the least that a step of K takes, since it waits for memory
+_UNPACKING = 3  # how much dearer packed weights are to stage than halves
 _PARTS = (1, 2, 3, 4, 6, 8)
 _SMALL = 1 << 12
 
@@ -40,11 +42,13 @@ def _sizes(node: MatMul, variant: Variant) -> list[tuple[int, ...]]:
     return list(zip(*map(variant.sampled, (*node.shape, node.depth))))
 
 
-def _time(tile: T, sizes: tuple[int, ...], parts: int, depth: int, gain: float, variant: Variant) -> float:
+def _time(
+    tile: T, sizes: tuple[int, ...], parts: int, depth: int, gain: float, variant: Variant, unpacking: float = 1
+) -> float:
     """Microseconds. The more operands a tile moves for each multiplication, the less of the peak it reaches."""
     (count, m, n, k), gpu = sizes, variant.gpu
     groups, steps = parts * count * -(-m // tile.height) * -(-n // tile.width), -(-k // (parts * depth))
-    share = 1 / (1 + 24 * gain * (1 / tile.height + 1 / tile.width) / 4 + 2 * (tile.threads < 128) / 16)
+    share = 1 / (1 + 24 * gain * (unpacking / tile.height + 1 / tile.width) / 4 + 2 * (tile.threads < 128) / 16)
     each = 2 * tile.height * tile.width * depth * gpu.units / (gpu.tflops * 1e6 * gain * 1.4 * share)
     waves = -(-groups // gpu.units)
     adding = gpu.dispatch_us + 4 * (parts + 1) * count * m * n / (gpu.gb_per_s * 1e3) if parts > 1 else 0
@@ -56,9 +60,9 @@ def matrix_choices(node: MatMul, variant: Variant, *, may_split: bool = False) -
     sizes = _sizes(node, variant)
     shapes = product((1, 2, 4), (1, 2, 4), (1, 2, 4), (2, 4), (32, 64))
     tiles = [tile for tile in (MatrixTile(*each) for each in shapes) if 128 <= tile.threads <= 256]
-    limits = variant.limits
+    limits, unpacking = variant.limits, _UNPACKING if stored_bits(node.operands[1]) < 16 else 1
     times = {
-        Choice(tile, parts): [_time(tile, size, parts, tile.depth, _MATRIX_GAIN, variant) for size in sizes]
+        Choice(tile, parts): [_time(tile, size, parts, tile.depth, _MATRIX_GAIN, variant, unpacking) for size in sizes]
         for tile in tiles
         if tile.workgroup_bytes <= limits.max_workgroup_bytes
         and tile.threads <= limits.max_workgroup_invocations
@@ -66,8 +70,7 @@ def matrix_choices(node: MatMul, variant: Variant, *, may_split: bool = False) -
         for parts in (_PARTS if may_split and 32 * _elements(node) <= variant.piece_bytes() else (1,))
         if parts == 1 or node.depth % (parts * tile.depth) == 0
     }
-    best = [min(each) for each in zip(*times.values())]
-    return sorted(times, key=lambda choice: round(sum(a / b for a, b in zip(times[choice], best)), 6))
+    return sorted(times, key=lambda choice: round(sum(times[choice]), 6))
 
 
 def uses_matrix_units(node: Node, variant: Variant) -> bool:
@@ -88,7 +91,7 @@ def matrix_attention_tiles(node: Attention, variant: Variant) -> list[MatrixAtte
     depth, width = node.operands[0].shape[-1], node.shape[-1]
     if not isinstance(depth, int) or not isinstance(width, int) or max(depth, width) > 128:
         return []
-    tiles = (MatrixAttentionTile(queries, keys) for queries, keys in product((64, 32), (64, 32)))
+    tiles = (MatrixAttentionTile(queries, keys) for queries, keys in product((64, 32), (32, 64)))
     sizes = -(-depth // 16) * 16, -(-width // 16) * 16
     return [tile for tile in tiles if tile.workgroup_bytes(*sizes) <= variant.limits.max_workgroup_bytes]
 
@@ -109,5 +112,4 @@ def dot_tiles(node: MatMul, variant: Variant) -> list[DotTile]:
         for tile in (DotTile(down, across, rows, columns, is_rounded(node)) for down, across, rows, columns in shapes)
         if tile.threads <= limits.max_workgroup_invocations and tile.workgroup_bytes <= limits.max_workgroup_bytes
     }
-    best = [min(each) for each in zip(*times.values())]
-    return sorted(times, key=lambda tile: round(sum(a / b for a, b in zip(times[tile], best)), 6))
+    return sorted(times, key=lambda tile: round(sum(times[tile]), 6))
