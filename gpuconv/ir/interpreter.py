@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuconv.errors import InputError
 from gpuconv.ir import index as ix
-from gpuconv.ir.control import Assign, Block, Guard, If, Loop, Read, needs
+from gpuconv.ir.control import Assign, Block, Guard, If, Loop, Read, Store, needs
 from gpuconv.ir.dtypes import FLOAT64, DType, is_float
 from gpuconv.ir.expr import Check, Choose, Const, Expr, IndexValue, Load, Negative, Op
 from gpuconv.ir.graph import Graph, ancestors
@@ -24,14 +24,7 @@ def run(graph: Graph, inputs: Mapping[str, np.ndarray], *, wide: bool = False) -
         for dim, size in zip(node.shape, np.shape(inputs[node.name]), strict=True):
             sizes.update({symbol.name: size for symbol in ix.symbols(dim)})
     sizes |= {name: ix.evaluate(size, sizes) for name, size in graph.derived.items()}
-    interpreter = Interpreter(sizes, wide)
-    for node in graph.inputs:
-        interpreter.values[node] = np.asarray(inputs[node.name], interpreter.type_for(node.dtype))
-    for slot in graph.nodes:
-        if isinstance(slot, Variable):
-            interpreter.values[slot] = np.zeros(interpreter.concrete(slot.shape), interpreter.type_for(slot.dtype))
-    interpreter.execute(graph.guards + graph.control)
-    return dict(zip(graph.outputs, interpreter.compute(list(graph.outputs.values()))))
+    return Interpreter(sizes, wide).outputs(graph, inputs)
 
 
 def evaluate(node: Node) -> np.ndarray:
@@ -49,6 +42,15 @@ class Interpreter:
 
     def concrete(self, shape: Shape) -> tuple[int, ...]:
         return tuple(ix.evaluate(dim, self.sizes) for dim in shape)
+
+    def outputs(self, graph: Graph, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        for node in graph.inputs:
+            self.values[node] = np.asarray(inputs[node.name], self.type_for(node.dtype))
+        for slot in graph.nodes:
+            if isinstance(slot, Variable):
+                self.values[slot] = np.zeros(self.concrete(slot.shape), self.type_for(slot.dtype))
+        self.execute(graph.guards + graph.control)
+        return dict(zip(graph.outputs, self.compute(list(graph.outputs.values()))))
 
     def compute(self, roots: list[Node]) -> list[np.ndarray]:
         order = ancestors(roots, self.values)
@@ -75,18 +77,25 @@ class Interpreter:
                 self.sizes[symbol.name] = int(results[0])
             elif isinstance(statement, Assign):
                 computed = dict(zip(needs(statement), results))
-                for store, value in ((store, computed[store.value]) for store in statement.stores):
-                    start = self.concrete(store.start or (0,) * value.ndim)
-                    whole = self.values[store.variable] = self.values[store.variable].copy()
-                    if store.rows:
-                        whole.reshape(-1, value.shape[1])[computed[store.rows]] = value
-                    else:
-                        whole[tuple(slice(at, at + size) for at, size in zip(start, value.shape))] = value
+                for store in statement.stores:
+                    self._store(store, computed)
                 self.sizes |= {symbol.name: ix.evaluate(size, self.sizes) for symbol, size in statement.sizes}
             elif isinstance(statement, If):
                 self.execute(statement.then if ix.evaluate(statement.condition, self.sizes) else statement.otherwise)
             while isinstance(statement, Loop) and ix.evaluate(statement.condition, self.sizes):
                 self.execute(statement.body)
+
+    def _store(self, store: Store, computed: Mapping[Node, np.ndarray]) -> None:
+        value = computed[store.value]
+        whole = self.values[store.variable] = self.values[store.variable].copy()
+        if store.rows:
+            whole.reshape(-1, value.shape[1])[computed[store.rows]] = value
+        else:
+            whole[self.box(store, value)] = value
+
+    def box(self, store: Store, value: np.ndarray) -> tuple[slice, ...]:
+        start = self.concrete(store.start or (0,) * value.ndim)
+        return tuple(slice(at, at + size) for at, size in zip(start, value.shape))
 
     def _node(self, node: Node) -> np.ndarray:
         dtype = self.type_for(node.dtype)
@@ -111,10 +120,10 @@ class Interpreter:
         shape = self.concrete(operand.shape)
         if 0 in shape:
             return np.empty(shape, self.type_for(operand.body.dtype))
-        return np.broadcast_to(_Grid(self, operand.shape).value(operand.body, np.True_), shape)
+        return np.broadcast_to(Grid(self, operand.shape).value(operand.body, np.True_), shape)
 
 
-class _Grid:
+class Grid:
     """Evaluates expressions at every position of a shape at once."""
 
     def __init__(self, interpreter: Interpreter, shape: Shape) -> None:
