@@ -14,7 +14,7 @@ from gpuconv.gpus import Gpu, find_gpu
 from gpuconv.importers.companions import release_files
 from gpuconv.options import Destination, Interface
 from gpuconv.schedule.tiling.tuning import read_tuning
-from gpuconv.target import GPU_CLASSES, PROFILES, TARGETS, Limits, read_limits
+from gpuconv.target import GPU_CLASSES, PROFILES, TARGETS, Limits, parse_size, read_limits
 
 LimitsSpec = str | os.PathLike[str] | Mapping[str, int | str] | Limits
 GpuSpec = str | os.PathLike[str] | Gpu
@@ -47,6 +47,9 @@ def convert(
     context: int | None = None,
     stop_tokens: Sequence[int] = (),
     arithmetic: str = "fp32",
+    max_size: int | str | None = None,
+    calibrate: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    calibrate_on: int | str | None = None,
 ) -> Bundle:
     """Compile a model. The same input always gives the same bytes.
 
@@ -64,6 +67,9 @@ def convert(
     `arithmetic` lets products multiply in "fp16" or "int8" on devices where that is quicker, and implies that storage.
     `context` says that the model is a decoder, whose cache holds that many tokens. `Session.generate` then runs it,
     and ends at the `stop_tokens`.
+    `max_size` is the most bytes that a page may download, which quantising then meets as faithfully as it can.
+    `calibrate` gives it samples: an .npz file or such a mapping, a folder of pictures, a file of text, "self" or
+    "none". They run in WASM, or on the adapter `calibrate_on`.
     """
     interface = Interface.parse(shapes, dims, outputs, fix, image_inputs, bounds, state, entries)
     interface = dataclasses.replace(interface, sizes_from_inputs=sizes_from_inputs, keep_variables=keep_variables)
@@ -78,14 +84,24 @@ def convert(
         adapter=adapter,
         gpu=gpu,
         arithmetic=arithmetic,
+        max_size=max_size,
     )
+    require_quantizing(destinations[0], calibrate, calibrate_on)
     with sources.opened(model, example_inputs, interface.shapes) as source:
         images = Interface.parse(images=source.defaults.pictures(image_inputs)).images
         entries = {name: sources.find_source(other).model for name, other in interface.entries.items()}
         interface = dataclasses.replace(interface, images=images, entries=entries)
         interface = source.defaults.complete(interface, context, stop_tokens)
         read = compiler.read(source.model, interface, Path(dump) if dump else None)
-        bundle = source.finish(compiler.emit(compiler.schedule(read, destinations)))
+        if max_size is None and calibrate is None:
+            bundle = source.finish(compiler.emit(compiler.schedule(read, destinations)))
+        else:
+            from gpuconv.calibrate import Calibrator
+            from gpuconv.calibrate.fitting import Fitter
+
+            bundle = (
+                Fitter(read, destinations, Calibrator(source, interface, calibrate, calibrate_on)).converted().bundle
+            )
         del read
         release_files()
     return bundle
@@ -104,6 +120,7 @@ def choose_destinations(
     adapter: int | str | None = None,
     gpu: GpuSpec | Sequence[GpuSpec] = (),
     arithmetic: str = "fp32",
+    max_size: int | str | None = None,
 ) -> list[Destination]:
     """One for each target."""
     names = tuple(dict.fromkeys([targets] if isinstance(targets, str) else targets or TARGETS[:1]))
@@ -112,7 +129,9 @@ def choose_destinations(
     _require_one_of("favor", favor, ("speed", "memory"))
     _require_one_of("precision", precision, ("fp32", "fp16"))
     _require_one_of("arithmetic", arithmetic, ("fp32", "fp16", "int8"))
-    weights = weights or ("int8" if arithmetic == "int8" else None)
+    if weights and max_size is not None:
+        raise UsageError("--max-size chooses each tensor's bits, and --weights fixes them; drop one of the two")
+    weights = weights or ("int8" if arithmetic == "int8" and max_size is None else None)
     if weights is not None:
         _require_one_of("weights", weights, ("int8", "int4"))
     measured = read_tuning(Path(tuning)) if tuning else None
@@ -126,6 +145,7 @@ def choose_destinations(
             half="fp16" in (precision, arithmetic),
             arithmetic=arithmetic,
             weight_bits=int(weights[3:]) if weights else None,
+            max_size=None if max_size is None else parse_size(max_size, "--max-size"),
             keep_fp32=frozenset([keep_fp32] if isinstance(keep_fp32, str) else keep_fp32),
             tuning=measured.choices if measured else {},
             tuned_on=measured.gpu if measured else None,
@@ -133,6 +153,13 @@ def choose_destinations(
         )
         for name in names
     ]
+
+
+def require_quantizing(destination: Destination, calibrate: Any, calibrate_on: Any) -> None:
+    if calibrate is not None and not destination.is_quantized:
+        raise UsageError("--calibrate is for quantising; add --max-size or --weights")
+    if calibrate_on is not None and calibrate is None and not destination.max_size:
+        raise UsageError("--calibrate-on says where samples run; add --calibrate or --max-size")
 
 
 def _gpus(

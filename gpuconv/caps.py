@@ -11,3 +11,4 @@ MAX_YAML_BYTES = 2**20  # in a config or a file of limits
 MAX_YAML_EXPANDED = 2**22  # characters in a config, once its aliases are expanded
 MAX_JOBS = 10_000  # of a config, once its patterns and matrices are expanded
 MAX_CONTEXT = 1 << 20  # tokens
+MAX_SAMPLE_TEXT_BYTES = 2**25  # in a file of text to calibrate on

@@ -58,6 +58,7 @@ class Interface:
     context: int | None = None  # the model is a decoder, with a cache of this many tokens
     stop_tokens: tuple[int, ...] = ()
     made: Mapping[str, tuple[Range, ...]] = field(default_factory=dict)  # the shapes of the other entries' outputs
+    all_logits: bool = False  # the decoder gives every position's, and has no sampler
     priming: bool = False  # the decoder is imported for what its first step computes from the source
     longest: int | None = None  # of an encoder's input, along each axis but the first that has no --dim
     seen: set[str] | None = None  # among several entries: the names that they have shown so far
@@ -206,7 +207,7 @@ class Destination:
     bounds_checks: bool = True
     half: bool = False  # store floats in 16 bits where that is safe
     arithmetic: str = "fp32"  # the fewest bits that products may multiply in: fp32, fp16 or int8
-    half_weights: bool = False  # the same, for weights alone
+    max_size: int | None = None  # of a page's download; weights that stay floats are then halved too
     weight_bits: int | None = None  # quantise large weights to this many
     keep_fp32: frozenset[str] = frozenset()  # source nodes to exempt from these; a * matches any text
     tuning: Mapping[str, Any] = field(default_factory=dict)  # measured choices, by kernel signature
@@ -218,6 +219,13 @@ class Destination:
     @property
     def traits(self) -> Traits:
         return TRAITS[self.target]
+
+    @property
+    def is_quantized(self) -> bool:
+        return bool(self.weight_bits or self.max_size)
+
+    def unquantized(self) -> "Destination":
+        return replace(self, weight_bits=None, max_size=None)
 
     @property
     def texels(self) -> bool:

@@ -62,7 +62,9 @@ def _import_decoder(model: Any, interface: Interface) -> dict[str, Graph]:
         wanted = {names.present_of(name, first.outputs) for name in lacking}
         others["prime"] = dataclasses.replace(first, outputs={k: v for k, v in first.outputs.items() if k in wanted})
     _require_known(shared)
-    decoder = finish_decoder(decoder, made())
+    logits, decoder = decoder.outputs.get(names.LOGITS), finish_decoder(decoder, made())
+    if logits and interface.all_logits:
+        return {MAIN: dataclasses.replace(decoder, outputs={**decoder.outputs, names.LOGITS: logits}), **others}
     return {MAIN: decoder, **others, **sampler(ix.high(decoder.outputs[names.LOGITS].shape[-1]))}
 
 

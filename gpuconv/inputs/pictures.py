@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuconv.bundle.manifest import Manifest, Tensor
+from gpuconv.bundle.manifest import Entry, Manifest, Tensor
 from gpuconv.errors import InputError, UsageError
 from gpuconv.options import Interface
 from gpuconv.runtime.feed import describe
@@ -54,6 +54,13 @@ def _scaling(pixels: str) -> tuple[Any, Any]:
     return float(match[1]), float(match[2]) - float(match[1])
 
 
+def picture_files(folder: Path) -> list[Path]:
+    """Also in its subfolders, but not the hidden files that macOS leaves."""
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
+    shown = (path for path in found if not any(part.startswith(".") for part in path.relative_to(folder).parts))
+    return sorted(shown, key=Path.as_posix)
+
+
 def input_shapes(model: Any, interface: Interface, inputs: Mapping[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
     """The shapes that inputs give a model. A picture gives its own size only if the model leaves that free."""
     shapes = {name: array.shape for name, array in inputs.items() if not isinstance(array, Picture)}
@@ -77,12 +84,12 @@ def input_shapes(model: Any, interface: Interface, inputs: Mapping[str, np.ndarr
 def fit_pictures(manifest: Manifest, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     tensors = {tensor.name: tensor for tensor in manifest.inputs}
     return {
-        name: _fit(array, tensors[name], manifest) if isinstance(array, Picture) and name in tensors else array
+        name: fit_picture(array, tensors[name], manifest) if isinstance(array, Picture) and name in tensors else array
         for name, array in inputs.items()
     }
 
 
-def _fit(picture: Picture, tensor: Tensor, manifest: Manifest) -> np.ndarray:
+def fit_picture(picture: Picture, tensor: Tensor, manifest: Manifest | Entry) -> np.ndarray:
     from PIL import Image
 
     if tensor.image:  # the bundle resizes and normalises it

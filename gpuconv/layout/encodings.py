@@ -43,7 +43,7 @@ _STEEP = _GROWING | {"floor", "ceil", "trunc", "round", "log", "rsqrt", "bitcast
 
 
 def assign_encodings(graph: Graph, destination: Destination) -> Graph:
-    spared = _spared(graph, destination) if destination.half or destination.half_weights else set(graph.nodes)
+    spared = _spared(graph, destination) if destination.half or destination.max_size else set(graph.nodes)
     halves: set[Node] = {n for n in graph.nodes if isinstance(n, Weights) and _suits_weights(n, n not in spared)}
     if Encoding.FLOAT16.label in destination.traits.encodings:
         tame = _tame(graph) - spared if destination.half else set()

@@ -29,9 +29,6 @@ class Format:
         return rows * ((length + -length % run) * self.bits // 8 + -(-length // self.block) * (2 if self.half else 4))
 
 
-FLOATS = Format(16)
-
-
 def format_for(family: Sequence[Tensor], bits: int, block: int) -> Format:
     """Rows of very small or very large weights need scales in float32."""
 
@@ -52,4 +49,5 @@ def formats_for(family: Sequence[Tensor]) -> list[Format]:
     length = family[0].shape[-1]
     blocks = dict.fromkeys([_BLOCKS[0], *(block for block in _BLOCKS if length % block == 0), length])
     formats = [format_for(family, bits, block) for bits in WIDTHS for block in blocks]
-    return sorted([*formats, FLOATS], key=lambda each: each.bytes(family[0].shape))
+    floats = Format(16 if all(1e-3 < tensor.peak < 1e4 for tensor in family) else 32)  # as layout will store them
+    return sorted([*formats, floats], key=lambda each: each.bytes(family[0].shape))

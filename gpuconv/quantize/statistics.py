@@ -9,29 +9,36 @@ from gpuconv.quantize.formats import Format
 from gpuconv.quantize.rounding import errors_of, factor
 from gpuconv.quantize.tensors import Tensor
 
-_DAMPING, _SHRINKAGE = 0.01, 0.1
+_DAMPING, _SHRINKAGE, _SHARED = 0.01, 0.1, 1
 _SAMPLED = 1 << 14  # weights, which stand for the whole tensor
 _LEAST_ROWS = 16
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """An error e in each row, in units of the row's own size, costs `gain` × eᵀ `moments` e + `flat` × eᵀe."""
+    """An error e in every row, in units of the row's own size, costs the model
+
+    `flat` × eᵀe  +  `gain` × the mean of (eᵀx)² over the inputs x  +  `shared` × that over the `means`
+    """
 
     flat: float
     gain: float = 0
-    moments: np.ndarray | None = None  # the mean of x xᵀ, for the inputs x that the rows multiply
-    count: int = 0  # of those inputs
+    sums: np.ndarray | None = None  # of x xᵀ
+    count: int = 0  # of those x
+    shared: float = 0
+    means: np.ndarray | None = None  # of the x in each run
 
     def hessian(self) -> np.ndarray | None:
         """Few inputs show correlations that are not there, and miss channels, so those are believed less."""
-        if self.moments is None or not self.gain or not (sizes := self.moments.diagonal()).any():
+        if self.sums is None or not self.gain:
             return None
-        hessian = np.multiply(self.moments, self.gain, dtype=np.float64)
+        hessian = np.multiply(self.sums, self.gain / self.count, dtype=np.float64)
+        if self.means is not None and len(self.means) and self.shared:
+            means = self.means * np.sqrt(_SHARED * self.shared / len(self.means), dtype=np.float64)
+            hessian += means.T @ means
+        sizes = hessian.diagonal().copy()
         doubt = _DAMPING + _SHRINKAGE * len(sizes) / self.count
-        typical = float(np.median(sizes[sizes > 0]))
-        hessian[np.diag_indices(len(sizes))] += (hessian.diagonal() + 0.1 * self.gain * typical) * doubt + self.flat
-        hessian /= 1 + doubt
+        hessian[np.diag_indices(len(sizes))] += (sizes + 0.1 * np.median(sizes[sizes > 0])) * doubt + self.flat
         return hessian
 
 
@@ -46,7 +53,7 @@ def estimate_costs(tensor: Tensor, statistics: Statistics, formats: Sequence[For
     if not len(rows):
         return np.zeros(len(formats))
     rows = rows[:: max(len(rows) // max(_SAMPLED // tensor.shape[-1], _LEAST_ROWS), 1)]
-    columns, importance = tensor.values()[rows].T, np.full(tensor.shape[-1], statistics.flat)
+    columns, importance = tensor.values()[rows].T, np.full(tensor.shape[-1], float(statistics.flat))
     if (hessian := statistics.hessian()) is not None:
         order = np.argsort(-hessian.diagonal().astype(np.float32), kind="stable")
         importance[order] = factor(hessian, order)[1]
