@@ -13,6 +13,7 @@ import gpuconv
 from gpuconv.bundle.store import load, remove, saved_files
 from gpuconv.errors import BundleError, ModelError, UsageError
 from gpuconv.importers.companions import locate, named_files
+from gpuconv.inputs.pictures import picture_files
 
 _KEPT_SECONDS = 14 * 24 * 3600
 _ENTRY = re.compile("[0-9a-f]{32}")
@@ -76,9 +77,11 @@ def _compiler() -> str:
 
 
 def _portable(argument: str) -> str:
-    """An option that names a file counts by that file's content."""
+    """An option that names a file, or a folder of pictures, counts by the content."""
     for equals in re.finditer("=", argument):
         path = Path(argument[equals.end() :])
         if path.is_absolute() and path.is_file():
             return argument[: equals.end()] + _digest(path)
+        if path.is_absolute() and path.is_dir() and (pictures := picture_files(path)):
+            return argument[: equals.end()] + "".join(map(_digest, pictures))
     return argument

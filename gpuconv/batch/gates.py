@@ -24,6 +24,12 @@ GATES = {
     "max_error": Gate(
         "verify", quantities.parse_error, "{:.2g}".format, "The largest error, over an output's largest value."
     ),
+    "max_kl": Gate("verify", quantities.parse_error, "{:.3g}".format, "The mean KL divergence of logits from float32."),
+    "min_top1": Gate("verify", quantities.parse_agreement, "{:.1%}".format, "How often the best logit is float32's."),
+    "max_perplexity_ratio": Gate("verify", quantities.parse_ratio, "{:.4g}".format, "Perplexity, over float32's."),
+    "min_cosine": Gate(
+        "verify", quantities.parse_agreement, "{:.4g}".format, "The least cosine with float32's embeddings."
+    ),
     "max_latency_ms": Gate(
         "profile", quantities.parse_milliseconds, "{:.4g} ms".format, "The median time of a run, host to host."
     ),
@@ -40,11 +46,17 @@ GATES = {
 }
 
 
+def on_measures(gates: Mapping[str, float]) -> dict[str, str]:
+    """Those that `verify --gate` judges."""
+    return {name: f"{x:.12g}" for name, x in gates.items() if GATES[name].stage == "verify" and name != "max_error"}
+
+
 def judge(record: Record, limits: Mapping[str, float], baseline: Record | None) -> list[dict[str, Any]]:
     """A verdict for each gate whose stage has run. Accuracy is judged even without a gate."""
     verdicts = []
     if verification := record["verify"]:
         verdicts.append(_accuracy(verification))
+        verdicts += (verification.get("quantization") or {}).get("gates", [])
     values = {
         "max_latency_ms": record["profile"] and record["profile"]["latency_ms"]["median"],
         "max_memory": record["memory_bytes"],
@@ -78,8 +90,10 @@ def _verdict(name: str, value: float | None, limit: float, passed: bool, words: 
 def _accuracy(report: Record) -> dict[str, Any]:
     from gpuconv.profile.verify.terminal import describe_finding
 
-    verdict = _verdict("max_error", report["error"], report["tolerance"], report["passed"])
-    verdict["message"] += f", against {report['reference']['name']}"
+    verdict = _verdict("max_error", report["error"], report["tolerance"], not report["finding"])
+    verdict["message"] += f", against {report['reference']['name']}" + ", without quantising" * report.get(
+        "unquantized", 0
+    )
     if report["finding"]:
         verdict["message"] += f": {describe_finding(report['finding'])}"
     if report["keep_fp32"]:

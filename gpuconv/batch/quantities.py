@@ -29,6 +29,18 @@ def parse_share(text: str, what: str) -> float:
     return share
 
 
+def parse_agreement(text: str, what: str) -> float:
+    if (share := _quantity(text, what, {"": 1, "%": 0.01}, "0.99 or 99%")) > 1:
+        raise UsageError(f"{what} cannot be over 1, as {text} is; write it like 0.99 or 99%")
+    return share
+
+
+def parse_ratio(text: str, what: str) -> float:
+    if (ratio := _quantity(text, what, {"": 1}, "1.05")) < 1:
+        raise UsageError(f"{what} is a ratio, and {text} would ask for better than float32; write it like 1.05")
+    return ratio
+
+
 def parse_bytes(text: str, what: str) -> float:
     return round(_quantity(text, what, BYTE_UNITS, "32 MiB or 5MB"))
 

@@ -10,7 +10,7 @@ from typing import Any
 from gpuconv.batch.cache import Cache
 from gpuconv.batch.config import DEFAULT_TIMEOUT, DESTINATIONS, Job
 from gpuconv.batch.folder import Folder
-from gpuconv.batch.gates import GATES, is_failure, judge
+from gpuconv.batch.gates import GATES, is_failure, judge, on_measures
 from gpuconv.batch.keys import Keys
 from gpuconv.batch.processes import Processes, StageError
 from gpuconv.bundle import load
@@ -134,6 +134,7 @@ class _Run:
     def _verify(self) -> None:
         result = self.folder / "verify.json"
         limit = [f"--tolerance={self.job.gates['max_error']}"] if "max_error" in self.job.gates else []
+        limit += [f"--gate={name}={value}" for name, value in on_measures(self.job.gates).items()]
         places = [f"--bundle={self.folder / 'bundle'}", f"--repro={self.folder / 'repro'}", f"--json={result}"]
         self._command("verify", [str(self.job.model), *self._options("verify"), *limit, *places], result)
         self.record["verify"] = json.loads(result.read_bytes())

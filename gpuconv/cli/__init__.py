@@ -19,6 +19,7 @@ from gpuconv.cli import (
     run,
     serve,
     stages,
+    sweep,
     tune,
     verify,
 )
@@ -47,6 +48,7 @@ for _command in (
     compare.compare,
     batch.batch,
     tune.tune,
+    sweep.sweep,
     serve.serve,
     batch.merge,
     inspect.inspect,

@@ -26,7 +26,7 @@ COMMANDS = (convert, profile, verify)
 _WITHOUT_KEYS = {
     "convert": ["--config"],
     "profile": ["--config", "--threads", "--param", *remote.FLAGS],
-    "verify": ["--config", "--bundle", "--repro", "--json", *remote.FLAGS],
+    "verify": ["--config", "--bundle", "--repro", "--json", "--gate", *remote.FLAGS],
 }
 _CONFIG = "gpuconv.config"  # in the contexts' shared `meta`
 
@@ -68,7 +68,7 @@ def _key(flag: str, users: dict[str, click.Option]) -> "Key":
         off_flag=next(iter(option.secondary_opts), None),
         words=words,
         only_words=len(words) == len(kinds),
-        path="always" if is_path and not words else "maybe" if "FILE" in metavar else "never",
+        path="always" if (is_path and not words) or "FOLDER" in kinds else "maybe" if "FILE" in metavar else "never",
         commas="," in metavar,
         number={"integer": "integer", "float": "number"}.get(option.type.name.split()[0]),
         check=partial(_check, word, option),
@@ -106,6 +106,7 @@ def apply_config(contexts: Sequence[click.Context]) -> None:
     config: Config | None = contexts[0].meta.get(_CONFIG)
     if not config:
         return
+    from gpuconv.batch.gates import on_measures
     from gpuconv.bundle.store import is_bundle
 
     first = contexts[0]
@@ -120,10 +121,11 @@ def apply_config(contexts: Sequence[click.Context]) -> None:
             is_overruled = key.name == "adapter" and any(_is_flagged(other, key) for other in contexts)
             if key.name in settings and not is_late and not is_overruled:
                 _fill(context, option, key, settings[key.name])
-    if "max_error" in settings.get("gates", {}):
-        for context in contexts:
-            if context.command is verify and not _is_flagged(context, config_keys()["tolerance"]):
-                context.params["tolerance"] = settings["gates"]["max_error"]
+    gates = settings.get("gates", {})
+    for context in (context for context in contexts if context.command is verify):
+        context.params["gates"] = on_measures(gates) | context.params["gates"]
+        if "max_error" in gates and not _is_flagged(context, config_keys()["tolerance"]):
+            context.params["tolerance"] = gates["max_error"]
 
 
 def _is_flagged(context: click.Context, key: "Key") -> bool:

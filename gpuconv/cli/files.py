@@ -30,7 +30,7 @@ _WRITTEN = {
 }
 _READ = {
     **dict.fromkeys(["before", "after", "baseline", "shards"], "report"),
-    **dict.fromkeys(["archive", "files", "expected", "fix", "param"], "arrays"),
+    **dict.fromkeys(["archive", "files", "expected", "fix", "param", "samples", "calibrate"], "arrays"),
     "limits": "limits",
     "tuning": "tuning",
     "gpu": "gpu",
@@ -110,12 +110,15 @@ def _files(value: Any) -> Iterator[Path]:
     for path in filter(os.path.exists, _paths(value)):
         from gpuconv.bundle.store import is_bundle, saved_files
         from gpuconv.importers.companions import model_files
+        from gpuconv.inputs.pictures import picture_files
         from gpuconv.sources.graphs import is_read
         from gpuconv.sources.names import is_repository
         from gpuconv.sources.repository import Repository
 
         if is_repository(path):
             yield from (path / name for name in Repository(path).files if is_read(name))
+        elif path.is_dir():
+            yield from picture_files(path)
         if is_bundle(path):
             yield from saved_files(path if path.is_dir() else path.parent)
         yield from filter(os.path.isfile, [path / "report.json", *model_files(path)])

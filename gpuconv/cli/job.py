@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from gpuconv.bundle import Bundle
+    from gpuconv.calibrate import Calibrator
     from gpuconv.compiler import Model, Scheduled
     from gpuconv.options import Destination
     from gpuconv.sources import Source
@@ -69,15 +70,17 @@ class Job:
         self.model: Model | None = None
         self.scheduled: Scheduled | None = None
         self.bundle: Bundle | None = None
+        self._input_shapes: Mapping[str, tuple[int, ...]] = {}
+        self._calibrator: Calibrator | None = None
 
     @property
     def adapter(self) -> str | None:
         return next(iter(self.adapters), None)
 
-    def _implied_targets(self) -> list[str]:
+    def implied_targets(self, *, runs: bool = False) -> list[str]:
         from gpuconv.runtime.adapters import find_adapter, missing
 
-        wanted: list[str | None] = [*self.adapters] or [None] * self.only_runs
+        wanted: list[str | None] = [*self.adapters] or [None] * (runs or self.only_runs)
         chosen = [find_adapter(adapter) for adapter in wanted]
         if wanted == [None] and chosen[0].kind == "cpu":
             reason = missing().get(
@@ -96,21 +99,37 @@ class Job:
         return list(map(class_of, chosen))
 
     def destinations(self, options: Mapping[str, Any]) -> list[Destination]:
-        from gpuconv.api import choose_destinations
+        from gpuconv.api import choose_destinations, require_quantizing
 
         words = {
             key: options[key]
-            for key in ("limits", "favor", "precision", "arithmetic", "weights", "tuning")
+            for key in ("limits", "favor", "precision", "arithmetic", "weights", "tuning", "max_size")
             if options.get(key)
         }
-        return choose_destinations(
-            options.get("targets") or self._implied_targets(),
+        destinations = choose_destinations(
+            options.get("targets") or self.implied_targets(),
             overrides=options.get("limit", {}),
             keep_fp32=[name for item in options.get("keep_fp32", ()) for name in _names(item)],
             adapter=self.adapter,
             gpu=options.get("gpu") or self._implied_gpus(),
             **words,
         )
+        require_quantizing(destinations[0], options.get("calibrate"), options.get("calibrate_on"))
+        return destinations
+
+    def calibrator(self, options: Mapping[str, Any]) -> Calibrator:
+        """One for the whole command line, once the model has been read."""
+        from gpuconv.calibrate import Calibrator
+
+        assert self.found
+        self._calibrator = self._calibrator or Calibrator(
+            self.found,
+            dataclasses.replace(self.interface, samples=self._input_shapes),
+            options.get("calibrate"),
+            options.get("calibrate_on"),
+            _note,
+        )
+        return self._calibrator
 
     def read(
         self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray] | None = None
@@ -153,7 +172,7 @@ class Job:
         if chosen := found.defaults.flags(self.interface, images, *decoding):
             _note(f"chose {chosen}")
         self.interface = found.defaults.complete(self.interface, *decoding)
-        samples = input_shapes(found.model, self.interface, inputs or {})
+        samples = self._input_shapes = input_shapes(found.model, self.interface, inputs or {})
         with progress_bar() as progress:
             model = compiler.read(
                 found.model, dataclasses.replace(self.interface, samples=samples), options["dump"], progress
@@ -178,7 +197,13 @@ class Job:
         destinations = self.destinations(options)
         model = self.read(source, options, inputs)
         with progress_bar() as progress:
-            self.scheduled = compiler.schedule(model, destinations, progress)
+            if destinations[0].max_size or options.get("calibrate") is not None:
+                from gpuconv.calibrate.fitting import Fitter
+
+                fitted = Fitter(model, destinations, self.calibrator(options), progress).converted()
+                self.scheduled, self.bundle = fitted.scheduled, fitted.bundle
+            else:
+                self.scheduled = compiler.schedule(model, destinations, progress)
         for notice in self.scheduled.notices:
             _note(notice)
         return self.scheduled

@@ -90,6 +90,13 @@ target_options = _together(
     click.option("--precision", metavar="fp32|fp16", help="How floats are stored.  [default: fp32]"),
     click.option("--arithmetic", metavar="fp32|fp16|int8", help="What products may multiply in.  [default: fp32]"),
     click.option("--weights", metavar="int8|int4", help="Quantise the large weights of a float model."),
+    click.option("--max-size", metavar="SIZE", help="The most that a page may download, as in 90MB; quantises to fit."),
+    click.option(
+        "--calibrate",
+        metavar="FILE|FOLDER|self|none",
+        help="Samples that guide quantising: an .npz, text or pictures; self lets a decoder write them.",
+    ),
+    click.option("--calibrate-on", metavar="A", help="The adapter that runs them.  [default: cpu]"),
     click.option(
         "--keep-fp32",
         multiple=True,
@@ -129,4 +136,13 @@ pixels_option = click.option(
     "--pixels",
     metavar="LOW..HIGH|imagenet",
     help="What black and white become when --input gives a picture to a float input.  [default: 0..1]",
+)
+samples_option = click.option(
+    "--samples",
+    type=PATH,
+    metavar="FILE|FOLDER",
+    help="What to measure quantising on: an .npz, text or pictures.  [default: what --calibrate held out]",
+)
+gate_option = _pairs(
+    "--gate", "gates", "NAME=LIMIT", "Judge quantising by max_kl, min_top1, max_perplexity_ratio or min_cosine."
 )

@@ -7,13 +7,16 @@ from typing import Any
 import click
 
 from gpuconv.cli.job import Job, default_folder
+from gpuconv.cli.measuring import Measuring
 from gpuconv.cli.options import (
     PATH,
     adapter_option,
     convert_options,
+    gate_option,
     input_options,
     json_option,
     pixels_option,
+    samples_option,
     variant_options,
 )
 from gpuconv.cli.output import deliver, progress_bar
@@ -32,6 +35,11 @@ _PART_DROPS = (
     "repro",
     "json_path",
     "dump",
+    "samples",
+    "gates",
+    "max_size",
+    "calibrate",
+    "calibrate_on",
 )
 
 
@@ -53,6 +61,8 @@ _PART_DROPS = (
     type=click.FloatRange(0, 1e9),
     help="The largest error that passes, over an output's largest value.  [default: 1e-4, or 1e-2 for fp16]",
 )
+@samples_option
+@gate_option
 @click.option("--bundle", "bundle_path", type=PATH, metavar="DIR", help="Check this bundle, made with these options.")
 @click.option("--repro", type=PATH, metavar="DIR", help="Where a mismatch leaves its files.  [default: MODEL.repro]")
 @variant_options
@@ -69,6 +79,8 @@ def verify(
     expected: Path | None,
     reference: str | None,
     tolerance: float | None,
+    samples: Path | None,
+    gates: dict[str, str],
     bundle_path: Path | None,
     repro: Path | None,
     **options: Any,
@@ -76,7 +88,7 @@ def verify(
     """Check a conversion against a reference, and find where a mismatch starts.
 
     Each --target is checked, unless --adapter picks one. Inputs that are not given are made up.
-    The exit status is 1 on a mismatch.
+    A quantised bundle is also measured against float32. The exit status is 1 on a mismatch.
     """
     from gpuconv.bundle.store import is_bundle, load
     from gpuconv.profile import verify as verification
@@ -91,6 +103,7 @@ def verify(
         )
     inputs = read_inputs(archive, files, pixels)
     saved = _read_saved(expected) if expected else None
+    measuring = Measuring(job, options, samples, gates, pixels)
     if bundle_path:
         job.bundle = load(bundle_path)
     picks, options = job.picks(options, converts=not job.scheduled and not bundle_path)
@@ -119,8 +132,9 @@ def verify(
         destinations = [destination for destination in destinations if destination.target == runnable]
     entries = [picks["entry"]] if picks["entry"] or inputs else asked
     reports = []
+    checked, destinations = measuring.start(whole, destinations, tolerance)
     for entry, destination in product(entries, destinations):
-        bundle = whole.narrowed(**{**picks, "entry": entry})
+        bundle = checked.narrowed(**{**picks, "entry": entry})
         with progress_bar() as progress:
             report, evidence = verification.verify(
                 bundle,
@@ -141,7 +155,9 @@ def verify(
                 evidence, folder / destination.target if len(destinations) > 1 else folder, job.footprint.uses
             )
             _say_how_to_use(evidence, folder, job.source, report)
-        reports.append(report)
+        if entry in (None, whole.manifest.entry):
+            measuring.add_to(report, whole, adapter, picks, job.still_inputs(bundle, inputs))
+        reports.append(report | {"unquantized": checked is not whole})
     several = {"format": "gpuconv-verifications", "version": verification.REPORT_VERSION, "verifications": reports}
     deliver(reports[0] if len(reports) == 1 else several, json_path, lambda _, out: show_verifications(reports, out))
     if not all(report["passed"] for report in reports):

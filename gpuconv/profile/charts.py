@@ -1,4 +1,4 @@
-"""The timeline, the roofline and the memory map, as inline SVG. Pointing at a shape shows what it is."""
+"""The timeline, the roofline, the memory map and a sweep, as inline SVG. Pointing at a shape shows what it is."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -84,6 +84,21 @@ def memory_map(memory: Mapping[str, Any], kernels: Sequence[Mapping[str, Any]]) 
         parts.append(tag("rect", tag("title", hint), x=x(first), y=y(end) - size["height"], **size, class_="tensor"))
     parts += (_text(x(step + 0.5), bottom + 16, step) for step in range(0, len(kernels), len(kernels) // 16 + 1))
     return _chart("memory map", 342, *parts, _text((_LEFT + _RIGHT) / 2, bottom + 36, "step"))
+
+
+def curve(title: str, points: Sequence[tuple[float, float]]) -> Markup:
+    """Errors against megabytes."""
+    top, bottom, least = 12.0, 370.0, min(size for size, _ in points) * 0.95
+    width, up = max(size for size, _ in points) * 1.02 - least, _decades([error for _, error in points])
+    x, y = _linear(width, _LEFT, _RIGHT), _logarithmic(up, bottom, top)
+    parts = [part for value in up for part in _level(y(value), f"{value:g}")]
+    parts += (_text(x(width * n / 5), bottom + 16, f"{number(least + width * n / 5)} MB") for n in range(6))
+    corners = " ".join(f"{x(size - least):.1f},{y(error):.1f}" for size, error in points)
+    parts.append(tag("polyline", points=corners, class_="roof"))
+    for size, error in points:
+        hint = tag("title", f"{number(size)} MB: {error:.3g}")
+        parts.append(tag("circle", hint, cx=x(size - least), cy=y(error), r=6, class_="kernel"))
+    return _chart(title, 396, *parts)
 
 
 def _chart(title: str, height: int, *parts: Markup) -> Markup:

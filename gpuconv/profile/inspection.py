@@ -10,6 +10,7 @@ from rich.console import Console
 
 from gpuconv.bundle import Bundle
 from gpuconv.bundle.manifest import Entry, Tensor, Variant, evaluate, largest_sizes, spell
+from gpuconv.profile.codes import describe_widths, tensors_table
 from gpuconv.profile.memory import measure_memory, memory_facts
 from gpuconv.profile.terminal import facts, plain, spell_variant, table
 from gpuconv.runtime.variants import describe_variant
@@ -33,6 +34,7 @@ def inspect(bundle: Bundle) -> dict[str, Any]:
         "state": [{"input": state.input, "output": state.output} for state in manifest.state],
         "notices": manifest.notices,
         "origin": manifest.origin and dataclasses.asdict(manifest.origin),
+        "quantization": [dataclasses.asdict(tensor) for tensor in bundle.quantization().tensors],
         "entry": manifest.entry,
         "entries": list(map(_entry, manifest.entries)),
         "plans": [_plan(bundle, variant) for variant in manifest.all_variants if variant.blob is None],
@@ -99,6 +101,8 @@ def show_inspection(report: Mapping[str, Any], out: Console, *, tensors: bool = 
     for entry in report["entries"]:
         names = (", ".join(tensor["name"] for tensor in entry[side]) or "state" for side in ("inputs", "outputs"))
         rows.append(("entry", "{}: from {} to {}".format(entry["name"], *names)))
+    if coded := report["quantization"]:
+        rows.append(("quantised", describe_widths(coded)))
     out.print(facts([*rows, *(("note", notice) for notice in report["notices"])]))
     for plan in report["plans"]:
         kinds = Counter(step["kind"] for step in plan["steps"])
@@ -132,6 +136,9 @@ def show_inspection(report: Mapping[str, Any], out: Console, *, tensors: bool = 
             listing.add_row(plan["target"], plain(spell_variant(plan["variant"])), *figures)
         out.print()
         out.print(listing)
+    if coded:
+        out.print()
+        out.print(tensors_table(coded, "weights of"))
     if not tensors:
         out.print("--tensors lists every split, and every tensor's layout, pieces and lifetime", style="dim")
 

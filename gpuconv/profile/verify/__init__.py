@@ -14,7 +14,7 @@ from gpuconv.options import Destination, Interface
 from gpuconv.profile.measure import describe_adapter
 from gpuconv.profile.samples import Arrays, chosen_sizes, first_run
 from gpuconv.profile.verify.decoder import as_declared, check_next_step, first_step, last_position
-from gpuconv.profile.verify.diagnose import diagnose, new_finding
+from gpuconv.profile.verify.diagnose import diagnose, new_finding, rounded_weights
 from gpuconv.profile.verify.difference import difference, finite_or_none, worst_error
 from gpuconv.profile.verify.references import choose_reference
 from gpuconv.profile.verify.state import check_state
@@ -73,7 +73,7 @@ def verify(
     if tolerance is None:
         has_halves = (
             subject.is_half
-            or destination.weight_bits
+            or destination.is_quantized
             or any(array.dtype.name.endswith("float16") for array in [*feed.values(), *outputs.values()])
         )
         tolerance = _HALF_TOLERANCE if has_halves else _SINGLE_TOLERANCE
@@ -105,6 +105,8 @@ def verify(
         "finding": None,
         "keep_fp32": None,
         "reproduction": None,
+        "unquantized": False,  # whether all the above is of the model before it was quantised
+        "quantization": None,
     }
     if report["passed"] and bundle.manifest.state:
         progress("running twice, with the state", 0, None)
@@ -118,6 +120,8 @@ def verify(
     if report["passed"]:
         return report, {}
     try:
+        if context and (finding := rounded_weights(subject, wanted, tolerance)):
+            return report | {"finding": finding}, {}
         if context:  # the search cuts the model at its tensors, which only the file's own form allows
             bundle = (subject := as_declared(subject)).convert()
             outputs = {name: array for name, array in subject.run(bundle).items() if name in outputs}

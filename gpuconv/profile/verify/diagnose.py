@@ -24,15 +24,10 @@ def diagnose(
             "come from other inputs or another model."
         )
         return {"finding": new_finding("expected", text)}, {}
-    if bits := subject.destination.weight_bits:
-        error = subject.error(subject.convert(weight_bits=None), oracle.outputs)
-        if error <= tolerance:
-            text = (
-                f"Without --weights int{bits} the error is {spell_error(error)}. Exempt nodes with --keep-fp32, or "
-                "set the --tolerance that the application can bear."
-            )
-            return {"finding": new_finding("weights", text)}, {}
-        subject = dataclasses.replace(subject, destination=dataclasses.replace(subject.destination, weight_bits=None))
+    if finding := rounded_weights(subject, oracle.outputs, tolerance):
+        return {"finding": finding}, {}
+    if subject.destination.is_quantized:
+        subject = dataclasses.replace(subject, destination=subject.destination.unquantized())
         bundle = subject.convert()
     if finding := _altered(subject, bundle, oracle, tolerance):
         return {"finding": finding}, {}
@@ -54,6 +49,19 @@ def diagnose(
     part = reproduce(search, found)
     about = {"nodes": part.nodes, "outputs": part.outputs, "confirmed": part.confirmed}
     return result | {"reproduction": about | {"error": finite_or_none(part.error)}}, part.files
+
+
+def rounded_weights(subject: Subject, wanted: Arrays, tolerance: float) -> dict[str, Any] | None:
+    if not subject.destination.is_quantized:
+        return None
+    if (error := subject.error(subject.convert(weight_bits=None, max_size=None), wanted)) > tolerance:
+        return None
+    flag = f"--weights int{bits}" if (bits := subject.destination.weight_bits) else "--max-size"
+    text = (
+        f"Without {flag} the error is {spell_error(error)}. Exempt nodes with --keep-fp32, or set the --tolerance "
+        "that the application can bear. --gate judges by the measures instead."
+    )
+    return new_finding("weights", text)
 
 
 def _altered(subject: Subject, bundle: Bundle, oracle: Reference, tolerance: float) -> dict[str, Any] | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from rich.console import Console
 
+from gpuconv.profile.codes import describe_samples, measures_table, tensors_table
 from gpuconv.profile.terminal import describe_run, facts, plain, table
 from gpuconv.profile.verify.difference import spell_error
 
@@ -57,10 +58,18 @@ def _show(report: Mapping[str, Any], out: Console) -> None:
     if report["finding"]:
         out.print(facts(_diagnosis(report)))
         out.print()
-    word, style = ("passed", "green") if report["passed"] else ("FAILED", "bold red")
-    out.print(
-        f"{word}: the error is {spell_error(report['error'])}, and the tolerance {report['tolerance']:g}", style=style
-    )
+    verdict = f"the error is {spell_error(report['error'])}, and the tolerance {report['tolerance']:g}"
+    verdicts = [(not report["finding"], "without quantising, " * report["unquantized"] + verdict)]
+    if measured := report["quantization"]:
+        out.print(facts([("quantised", f"against float32, on {describe_samples(measured['samples'])}")]))
+        for part in measures_table(measured["outputs"]), tensors_table(measured["costliest"], "costs most"):
+            if part.row_count:
+                out.print()
+                out.print(part)
+        out.print()
+        verdicts += [(gate["status"] == "passed", plain(gate["message"])) for gate in measured["gates"]]
+    for passed, text in verdicts:
+        out.print(f"{'passed' if passed else 'FAILED'}: {text}", style="green" if passed else "bold red")
 
 
 def _diagnosis(report: Mapping[str, Any]) -> list[tuple[str, str]]:
