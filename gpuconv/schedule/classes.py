@@ -12,7 +12,9 @@ from gpuconv.ir.nodes import MatMul
 from gpuconv.options import Destination
 
 _SHARES = (1 / 8, 1 / 2, 1)  # of a class's largest sizes, at which its tiles must do well
-_STEP = 16  # from one class's rows to the next one's
+_TOP_SHARES = (1 / 3, 2 / 3, 1)
+_CUTS = (128, 8)  # the largest rows over those of each smaller class. The narrowest class is where the time goes
+_LEAST_ROWS = 16
 _WORTH_A_CLASS = 4
 _MOST_BOXES = 3
 
@@ -46,7 +48,7 @@ class SizeClass:
                 shrink *= 0.9
             return at(share, shrink)
 
-        return tuple(map(fitting, _SHARES))
+        return tuple(map(fitting, _SHARES if self.most else _TOP_SHARES))
 
 
 def _near(symbol: Symbol, size: float, top: int) -> int:
@@ -71,7 +73,7 @@ def quicker_classes(graph: Graph, destination: Destination, within: SizeClass) -
     top = ix.evaluate(rows, {symbol.name: most for symbol, most in within.maxima.items()})
     bounds = [1] if least == 1 < top and len(ix.symbols(rows)) == 1 else []
     if destination.traits.workgroups:
-        middle = [n for n in (top // _STEP**2, top // _STEP) if n >= max(_STEP, least)]
+        middle = [top // cut for cut in _CUTS if top // cut >= max(_LEAST_ROWS, least)]
         bounds += middle or ([least] if not bounds and top >= _WORTH_A_CLASS * least else [])
     return [
         SizeClass({s: min(most, _box(rows, n).get(s, most)) for s, most in within.maxima.items()}, rows, n)

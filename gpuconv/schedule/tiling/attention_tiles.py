@@ -5,6 +5,7 @@ from itertools import product
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import FLOAT32
+from gpuconv.ir.masks import Within
 from gpuconv.ir.nodes import Attention
 from gpuconv.schedule.tiling.tiles import AttentionTile, StreamedTile
 from gpuconv.schedule.variant import Variant
@@ -55,7 +56,10 @@ def attention_tiles(node: Attention, variant: Variant) -> list[AttentionTile]:
             reads = 4 * chunks * (4 + tile.rows) + tile.keys * (tile.rows / 4 + tile.columns)
             multiplies = 4 * tile.rows * (16 * chunks + tile.keys * tile.columns)
             step = 0.7 * multiplies + 3 * reads + 3 * tile.rows * tile.across + 30 * fetches + 80 * chunks + 500
-        warps = -(-groups // variant.gpu.units) * tile.threads / 32
+        waves: float = -(-groups // variant.gpu.units)
+        if isinstance(node.operands[2].body, Within) and waves > 1:  # about half is skipped, and the longest end last
+            waves = groups / variant.gpu.units * min((keys + tile.queries + tile.keys) / (2 * keys), 1) + 0.5
+        warps = waves * tile.threads / 32
         return step * (steps * math.sqrt((warps / 4) ** 2 + 1.5) + 1)
 
     return sorted(tiles, key=lambda tile: (max(strain(tile), 1), cost(tile)))

@@ -56,10 +56,10 @@ def vector_tiles(node: MatVec, variant: Variant) -> list[VectorTile]:
     columns = 2 if along and sums == 1 and vectors * min(runs // 4, 64) >= 2 * busy else 1
     least, most = (8, 256) if along else (4, 64)
     slices = max(min(power_of_two_above(busy * columns / vectors), power_of_two_below(max(runs // 2, 1)), most), least)
-    # Across K, a wide matrix can give each line of memory to one workgroup, and still fill the device.
-    across = 1 if along else min(max(power_of_two_below(max(vectors // (4 * gpu.units), 1)), 4), 32)
-    slices = slices if along or across == 4 else max(256 // across, 8)
-    threads = max(128, slices * across)
+    threads = max(128, slices * (1 if along else 4))
+    if not along and (span := min(vectors // gpu.units, 16)) >= 8:  # there is enough to read whole lines of memory
+        columns, slices = 1 + (span == 16 and sums == 1), min(power_of_two_below(max(runs // 4, 4)), 32)
+        threads = max(128, 8 * slices)
 
     def distance(tile: VectorTile) -> tuple[int, ...]:
         pairs = (tile.columns, columns), (tile.threads, min(threads, _threads(variant))), (tile.slices, slices)

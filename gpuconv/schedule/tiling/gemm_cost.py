@@ -22,6 +22,7 @@ FIT_FILE = Path(__file__).with_name("gemm_fit.json")
 _LANES = 128  # of a unit, as the coefficients count cycles
 _REGISTERS, _SHARED_BYTES, _THREADS, _GROUPS = 1 << 16, 200 << 10, 2048, 32  # of one unit
 _UNPACKING = 16  # instructions that turn four codes into floats
+_PACKED_ROW_MAJOR = 1.18  # measured: the fit, which saw only floats, flatters such tiles by this much
 _CACHE_GAIN = 3  # over memory's bandwidth, on a GPU that was not measured
 
 
@@ -115,7 +116,8 @@ def predict(problem: Problem, table: TileTable, gpu: Gpu = GPUS["discrete"], fit
     plain = modelled(problem, table, coefficients, gpu)
     corrections, near = np.ones(len(plain)), plain < 2.5 * plain.min()  # the others are as good as lost
     corrections[near] = np.tanh(features(problem, table, plain)[near] @ hidden) @ output
-    return plain * np.exp(np.clip(corrections, -0.25, 1))
+    packed = np.where((table.staged > table.k_major) & (problem.bits < 16), _PACKED_ROW_MAJOR, 1)
+    return plain * packed * np.exp(np.clip(corrections, -0.25, 1))
 
 
 def features(problem: Problem, t: TileTable, plain: np.ndarray) -> np.ndarray:

@@ -1,21 +1,19 @@
 """Tiles for int8 dot products and for matrix units, chosen by how well they fill the device."""
 
+import math
 from itertools import product
-from typing import TypeVar
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import FLOAT32, UINT32, Encoding
 from gpuconv.ir.nodes import Attention, MatMul, Node, Operand, Weights
+from gpuconv.ir.rounded import BLOCK
 from gpuconv.schedule.dots import is_exact, is_rounded, may_round
-from gpuconv.schedule.tiling.signature import stored_bits
 from gpuconv.schedule.tiling.tiles import Choice, DotTile, MatrixAttentionTile, MatrixTile
 from gpuconv.schedule.variant import Variant
 from gpuconv.target import DOTS, MATRIX
 
-T = TypeVar("T", DotTile, MatrixTile)
-_MATRIX_GAIN, _PLAIN_SHARE = 4, 0.5  # of the GPU's float32 peak: matrix units at their best, and register tiles
-_STEP_US = 0.5  # the least that a step of K takes, since it waits for memory
-_UNPACKING = 3  # how much dearer packed weights are to stage than halves
+_PLAIN_SHARE = 0.5  # of the GPU's float32 peak, for register tiles
+_STEP_US = 0.25  # the least that a step of K takes, since it waits for memory
 _PARTS = (1, 2, 3, 4, 6, 8)
 _SMALL = 1 << 12
 
@@ -42,35 +40,37 @@ def _sizes(node: MatMul, variant: Variant) -> list[tuple[int, ...]]:
     return list(zip(*map(variant.sampled, (*node.shape, node.depth))))
 
 
-def _time(
-    tile: T, sizes: tuple[int, ...], parts: int, depth: int, gain: float, variant: Variant, unpacking: float = 1
-) -> float:
-    """Microseconds. The more operands a tile moves for each multiplication, the less of the peak it reaches."""
+def _time(tile: DotTile | MatrixTile, sizes: tuple[int, ...], parts: int, variant: Variant) -> float:
+    """Microseconds. `dearness` is the time of a multiplication over that at float32's peak, as fitted on an H200:
+    the more operands a tile moves for each, through memory and through registers, the dearer it is."""
     (count, m, n, k), gpu = sizes, variant.gpu
+    staged, held = 1 / tile.height + 1 / tile.width, 1 / tile.rows + 1 / tile.columns
+    if isinstance(tile, MatrixTile):
+        depth, dearness = tile.depth, 0.02 + 4.5 * staged + 0.24 * held + 2.4 / tile.depth
+    else:
+        depth, dearness = BLOCK, 0.39 + 2.5 * staged + 0.8 * held
     groups, steps = parts * count * -(-m // tile.height) * -(-n // tile.width), -(-k // (parts * depth))
-    share = 1 / (1 + 24 * gain * (unpacking / tile.height + 1 / tile.width) / 4 + 2 * (tile.threads < 128) / 16)
-    each = 2 * tile.height * tile.width * depth * gpu.units / (gpu.tflops * 1e6 * gain * 1.4 * share)
-    waves = -(-groups // gpu.units)
-    adding = gpu.dispatch_us + 4 * (parts + 1) * count * m * n / (gpu.gb_per_s * 1e3) if parts > 1 else 0
-    return (steps + 2) * ((waves * each) ** 2 + _STEP_US**2) ** 0.5 + adding
+    each = 2 * tile.height * tile.width * depth * gpu.units / (gpu.tflops * 1e6) * dearness
+    alone = max(each * 100 / tile.threads, _STEP_US)  # too few threads cannot hide their waits
+    adding = 2 * gpu.dispatch_us + 6 * (parts + 1) * count * m * n / (gpu.gb_per_s * 1e3) if parts > 1 else 0
+    return (steps + 1) * math.hypot(-(-groups // gpu.units) * each, alone) + adding
 
 
 def matrix_choices(node: MatMul, variant: Variant, *, may_split: bool = False) -> list[Choice]:
-    """Best first. None if register tiles would be as quick."""
-    sizes = _sizes(node, variant)
+    """Best first."""
+    sizes, limits = _sizes(node, variant), variant.limits
     shapes = product((1, 2, 4), (1, 2, 4), (1, 2, 4), (2, 4), (32, 64))
-    tiles = [tile for tile in (MatrixTile(*each) for each in shapes) if 128 <= tile.threads <= 256]
-    limits, unpacking = variant.limits, _UNPACKING if stored_bits(node.operands[1]) < 16 else 1
     times = {
-        Choice(tile, parts): [_time(tile, size, parts, tile.depth, _MATRIX_GAIN, variant, unpacking) for size in sizes]
-        for tile in tiles
-        if tile.workgroup_bytes <= limits.max_workgroup_bytes
-        and tile.threads <= limits.max_workgroup_invocations
+        Choice(tile, parts): sum(_time(tile, size, parts, variant) for size in sizes)
+        for tile in (MatrixTile(*each) for each in shapes)
+        if 128 <= tile.threads <= min(limits.max_workgroup_invocations, 256)
+        and tile.height * tile.width <= 1 << 14  # larger ones leave no registers for a second workgroup
+        and tile.workgroup_bytes <= limits.max_workgroup_bytes
         and tile.depth * (tile.height + tile.width) <= 64 * tile.threads
         for parts in (_PARTS if may_split and 32 * _elements(node) <= variant.piece_bytes() else (1,))
         if parts == 1 or node.depth % (parts * tile.depth) == 0
     }
-    return sorted(times, key=lambda choice: round(sum(times[choice]), 6))
+    return sorted(times, key=lambda choice: round(times[choice], 6))
 
 
 def uses_matrix_units(node: Node, variant: Variant) -> bool:
@@ -108,8 +108,8 @@ def dot_tiles(node: MatMul, variant: Variant) -> list[DotTile]:
     sizes, limits = _sizes(node, variant), variant.limits
     shapes = product((8, 16), (8, 16), *(((2, 4), (4,)) if variant.gpu.registers < 128 else ((2, 4, 8), (4, 8))))
     times = {
-        tile: [_time(tile, size, 1, 32, 1.3, variant) * (1 + 1 / tile.rows + 2 / tile.columns) for size in sizes]
+        tile: sum(_time(tile, size, 1, variant) for size in sizes)
         for tile in (DotTile(down, across, rows, columns, is_rounded(node)) for down, across, rows, columns in shapes)
         if tile.threads <= limits.max_workgroup_invocations and tile.workgroup_bytes <= limits.max_workgroup_bytes
     }
-    return sorted(times, key=lambda tile: round(sum(times[tile]), 6))
+    return sorted(times, key=lambda tile: round(times[tile], 6))
