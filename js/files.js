@@ -13,7 +13,7 @@ export async function openFolder(url, { signal, onProgress, cache = true }) {
   const node = /** @type {any} */ (globalThis).process?.getBuiltinModule;
   const here = globalThis.document?.baseURI ?? globalThis.location?.href;
   // Outside a page, whatever has no scheme is a path. A drive's letter is no scheme.
-  const base = here || /^[a-z][\w+.-]+:/i.test(`${url}`) ? new URL(url, here) : node("url").pathToFileURL(url);
+  const base = here || /^\w\w+:\/\//.test(`${url}`) ? new URL(url, here) : node("url").pathToFileURL(url);
   base.pathname = base.pathname.replace(/(\/manifest\.json|\/)?$/, "/");
   const store = cache ? await globalThis.caches?.open("gpuconv").catch(() => undefined) : undefined;
   // Any bundle of the site may use a file with the right hash, but only the one that stored it removes it.
@@ -71,20 +71,27 @@ export async function openFolder(url, { signal, onProgress, cache = true }) {
   /** @param {number} number */
   async function read(number) {
     const { file, bytes, sha256: hash } = manifest.blobs[number];
-    const old = await (await kept(hash, true))?.arrayBuffer().catch(() => undefined);
-    if (old && hash === (await digest(new Uint8Array(old)))) {
+    const sound = async (/** @type {Bytes} */ data) => {
+      // git's autocrlf lengthens the line ends of whatever looks like text.
+      if (data.length > bytes) data = data.filter((byte, i, all) => byte !== 13 || all[i + 1] !== 10);
+      const found = await digest(data);
+      rethrow(); // the cache and the disk do not heed the signal
+      return found === hash && data;
+    };
+    const stored = await (await kept(hash, true))?.arrayBuffer().catch(() => undefined);
+    const old = stored && (await sound(new Uint8Array(stored)));
+    if (old) {
       arrived(bytes);
-      return new Uint8Array(old);
+      return old;
     }
-    let data = await request(file, (response) => {
+    const fetched = await request(file, (response) => {
       if (store) keep(hash, response.clone());
       // Counting chunks costs a tenth of a large download's time, so it is done only for someone who listens.
       const transform = (/** @type {Bytes} */ chunk, /** @type {any} */ out) => (arrived(chunk.length), out.enqueue(chunk));
       return onProgress ? new Response(response.body?.pipeThrough(new TransformStream({ transform }))) : response;
     });
-    // git's autocrlf lengthens the line ends of whatever looks like text.
-    if (data.length > bytes) data = data.filter((byte, i, all) => byte !== 13 || all[i + 1] !== 10);
-    if (hash !== (await digest(data))) throw damaged(file);
+    const data = await sound(fetched);
+    if (!data) throw damaged(file);
     return data;
   }
 

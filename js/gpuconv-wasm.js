@@ -29,9 +29,11 @@ function create({ relaxed, plain, pages, max_threads, fixed_bytes = 0 }, options
   const memory = new WebAssembly.Memory({ initial: Math.ceil(fixed_bytes / PAGE) || pages, maximum: pages, shared: threads > 1 });
   /** @type {Worker[]} */
   const workers = [];
-  let script = "";
+  let [script, disposed] = ["", false];
   /** @type {Record<string, Function> | undefined} */
   let exports;
+  /** @type {Promise<Record<string, Function>> | undefined} */
+  let started;
 
   /** @param {unknown[]} data @returns {Worker} */
   function spawn(data) {
@@ -53,14 +55,15 @@ function create({ relaxed, plain, pages, max_threads, fixed_bytes = 0 }, options
     // The flag after the import's name and kind says whether memory is shared, which only isolated pages allow.
     if (threads === 1) bytes[String.fromCharCode(...bytes.subarray(0, 1024)).indexOf("memory\x02") + 7] = 1;
     const { module, instance } = await WebAssembly.instantiate(bytes, { env: { memory } });
-    const functions = /** @type {Record<string, Function>} */ (instance.exports);
+    if (disposed) throw new Error("disposed"); // by a load that failed meanwhile, and would leave the workers running
+    exports = /** @type {Record<string, Function>} */ (instance.exports);
     // A run never waits for a worker, so one that is slow to start, or that the page's policy forbids, only costs speed.
     try {
       while (workers.length + 1 < threads) workers.push(spawn([module, memory, workers.length + 1]));
       Atomics.wait(new Int32Array(memory.buffer), 0, 0, 0); // which throws on a thread that may not block
-      functions.may_sleep?.();
+      exports.may_sleep?.();
     } catch {}
-    return functions;
+    return exports;
   }
 
   /** The address and the bytes of each pool of state. @type {Map<string, number[]>} */
@@ -87,7 +90,9 @@ function create({ relaxed, plain, pages, max_threads, fixed_bytes = 0 }, options
     lost: false,
     alignment: LINE,
     version: 0,
+    start: (file) => (started ??= start(file)),
     dispose() {
+      disposed = true;
       exports?.stop();
       for (const worker of workers) worker.terminate();
       if (script) URL.revokeObjectURL(script);
@@ -95,7 +100,7 @@ function create({ relaxed, plain, pages, max_threads, fixed_bytes = 0 }, options
     upload: async (pool, data) => new Uint8Array(memory.buffer).set(data, pool.address ?? 0),
 
     async compile(_, { io, module: { table, first_step = 0 } }, file) {
-      const { run } = (exports ??= await start(file));
+      const { run } = await (started ??= start(file));
       /** Of each view, in words. @type {number[]} */
       let places;
       return {

@@ -137,6 +137,8 @@ export interface Backend {
   gl?: WebGL2RenderingContext;
   guest?: Guest;
   link?: (fragmentShader: string) => WebGLProgram;
+  /** Compiles the code that all of the target's plans share. */
+  start?(file: (blob: number) => Promise<Bytes>): Promise<unknown>;
   upload(pool: Pool, data: Bytes): Promise<void>;
   compile(kernels: Kernel[], plan: Plan, file: (blob: number) => Promise<Bytes>): Promise<Compiled>;
   dispose(): void;

@@ -89,7 +89,7 @@ export async function openTarget(folder, first, target, device, options, losses)
   const smallest = fitting(first, least);
   try {
     await Promise.all([
-      opening,
+      opening.then((backend) => backend.start?.(folder.file)),
       first.name === main ? upload(whole) : smallest && build(smallest).then(({ plan }) => upload(plan)),
       smallest === fitting(first, most) && program(first, least),
     ]);

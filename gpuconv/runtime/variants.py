@@ -1,4 +1,4 @@
-"""Picks a plan for the device and for the sizes of a run. `js/gpuconv-variants.js` does the same."""
+"""Picks a plan for the device and for the sizes of a run. `js/plans.js` does the same."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence

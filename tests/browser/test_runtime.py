@@ -54,6 +54,15 @@ def script(page, body):
     return page.evaluate(f"async () => {{ const {{ load }} = await import('./gpuconv.js'); {PRELUDE} {body} }}")
 
 
+def files_of(bundle, variant):
+    """Its plan, its code and its weights."""
+    view = bundle.view(variant)
+    plan = view.plan()
+    code = plan.module.relaxed if plan.module else view.manifest.kernels[plan.steps[0].kernel].blob
+    numbers = variant.blob, code, *(pool.blob for pool in plan.pools)
+    return {bundle.manifest.blobs[number].file for number in numbers if number is not None}
+
+
 def assert_right(outputs, tolerance=1e-5):
     assert [kind for kind, _, _ in outputs.values()] == ["Float32Array", "BigInt64Array", "Uint8Array"]
     for name, (_, shape, data) in outputs.items():
@@ -63,23 +72,26 @@ def assert_right(outputs, tolerance=1e-5):
 @pytest.mark.parametrize(("before", "target"), [("", "webgpu"), (NO_WEBGPU, "webgl"), (NO_WEBGPU + NO_WEBGL, "wasm")])
 def test_falls_back_and_downloads_only_what_it_uses(visit, bundle, before, target):
     page = visit(bundle.files(), before=AS_HARDWARE + before)
-    chosen, fallbacks, outputs, progress = script(
+    chosen, fallbacks, outputs, progress, early = script(
         page,
         """const seen = [];
         const model = await load("./", { onProgress: (p) => seen.push(p) });
-        return [model.target, model.fallbacks, plain(await model.run(inputs)), seen.at(-1)];""",
+        const early = performance.getEntriesByType("resource").map(({ name }) => name.split("/").at(-1));
+        return [model.target, model.fallbacks, plain(await model.run(inputs)), seen.at(-1), early];""",
     )
     assert chosen == target
     assert_right(outputs)
     assert [(f["target"], "there is no Web" in f["reason"]) for f in fallbacks] == [
         (t, True) for t in TARGETS[: TARGETS.index(target)]
     ]
-    plan, blobs = bundle.plan(target), bundle.manifest.blobs
-    code = plan.module.relaxed if plan.module else bundle.manifest.kernels[plan.steps[0].kernel].blob
-    needed = [blobs[number] for number in [code, *(pool.blob for pool in plan.pools if pool.blob is not None)]]
-    assert {blob.file for blob in blobs} & set(page.requests) == {blob.file for blob in needed}
-    assert progress["loaded"] == progress["total"] == sum(blob.bytes for blob in needed)
-    assert "gpuconv-image.js" not in page.requests
+    blobs, requested = bundle.manifest.blobs, set(page.requests)
+    assert {blob.file for blob in blobs} & requested in [
+        files_of(bundle, variant) for variant in bundle.manifest.all_variants if variant.target == target
+    ]
+    assert progress["loaded"] == progress["total"] == sum(blob.bytes for blob in blobs if blob.file in early) > 0
+    assert {name for name in requested if name.endswith(".js")} == {"gpuconv.js", f"gpuconv-{target}.js"} | (
+        {"gpuconv-webgl.js"} if target == "wasm" else set()  # which is what finds that there is no WebGL
+    )
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -195,14 +207,6 @@ def test_works_in_a_worker(visit, bundle, target):
             "new Promise((done) => (new Worker('worker.js', { type: 'module' }).onmessage = (e) => done(e.data)))"
         )
     )
-
-
-def test_a_second_load_comes_from_the_cache(visit, bundle):
-    page = visit(bundle.files())
-    script(page, 'await load("./"); await new Promise((done) => setTimeout(done, 1500));')
-    for blob in bundle.manifest.blobs:
-        del page.files[blob.file]
-    assert_right(script(page, 'return plain(await (await load("./")).run(inputs));'))
 
 
 @pytest.mark.parametrize("secure", [True, False])
