@@ -5,6 +5,7 @@ MAX_RANK = 64  # axes of one tensor, which is all that numpy allows
 MAX_KNOWN_ELEMENTS = 2**24  # in a tensor that conversion has to compute, to learn a shape or a condition
 MAX_NODES = 200_000  # in a file, after inlining its functions, and in the IR after unrolling
 MAX_DEPTH = 24  # subgraphs, functions and nested models, one within another; protobuf itself stops near 32
+MAX_ADDED_STEPS = 4096  # that splitting may add to a plan
 MAX_TRIPS = 1_000_000  # of one loop
 MAX_SPARSE_BYTES = 2**30  # that the sparse tensors of a model take once their zeros are written out
 MAX_YAML_BYTES = 2**20  # in a config or a file of limits

@@ -196,7 +196,10 @@ REFUSED = {
     "axes": (text("y = Neg(x)", inputs=f"float[{', '.join('1' * 999)}] x"), "999 axes"),
     "a long shape": (text(f"{ONES} y = Reshape(x, c)", NEARLY), "the shape has more than"),
     "axes from a shape": (text(f"{ONES} y = Expand(x, c)", 999), "999 axes"),
-    "a costly shape": (text(f"{ONES} s = ReduceSum(c) y = Expand(x, s)", NEARLY), "elements to compute"),
+    "a costly shape": (
+        text(f"{ONES} t = Cast <to = 1> (c) u = Softmax(t) v = ArgMax(u) y = Expand(x, v)", NEARLY),
+        "elements to compute",
+    ),
     "a weight": (initializer([10**12]), ELEMENTS),
     "a weight without its data": (initializer([NEARLY]), "does not fill its shape"),
     "a sparse weight": (initializer([NEARLY], sparse=True), "sparse tensors take more than"),

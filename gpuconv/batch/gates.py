@@ -1,6 +1,6 @@
 """The limits that a job must stay within."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,13 @@ GATES = {
     ),
     "max_latency_ms": Gate(
         "profile", quantities.parse_milliseconds, "{:.4g} ms".format, "The median time of a run, host to host."
+    ),
+    "max_first_token_ms": Gate(
+        "profile", quantities.parse_milliseconds, "{:.4g} ms".format, "A decoder's time to its first token."
+    ),
+    "min_prefill": Gate("profile", quantities.parse_pace, "{:.4g} tokens/s".format, "The pace of a decoder's prompt."),
+    "min_decode": Gate(
+        "profile", quantities.parse_pace, "{:.4g} tokens/s".format, "A decoder's pace, at the depth where it is least."
     ),
     "max_memory": Gate(
         "convert",
@@ -65,6 +72,8 @@ def judge(record: Record, limits: Mapping[str, float], baseline: Record | None) 
     for name, value in values.items():
         if name in limits and value is not None:
             verdicts.append(_verdict(name, value, limits[name], value <= limits[name]))
+    if record["profile"]:
+        verdicts += _generation(record["profile"].get("generation"), limits)
     if "max_regression" in limits and record["profile"]:
         verdicts.append(_regression(record["profile"], limits["max_regression"], baseline))
     return verdicts
@@ -77,7 +86,8 @@ def is_failure(verdict: Record) -> bool:
 def _verdict(name: str, value: float | None, limit: float, passed: bool, words: str = "") -> dict[str, Any]:
     spell = GATES[name].spell
     words = words or ("infinite" if value is None else spell(value))
-    message = f"{words} is {'within' if passed else 'over'} the limit of {spell(limit)}"
+    side = "under" if name.startswith("min") else "over"
+    message = f"{words} is {'within' if passed else side} the limit of {spell(limit)}"
     return {
         "gate": name,
         "status": "passed" if passed else "failed",
@@ -85,6 +95,21 @@ def _verdict(name: str, value: float | None, limit: float, passed: bool, words: 
         "limit": limit,
         "message": message,
     }
+
+
+def _generation(measured: Record | None, limits: Mapping[str, float]) -> Iterator[dict[str, Any]]:
+    readers: dict[str, Callable[[Record], float]] = {
+        "max_first_token_ms": lambda figures: figures["first_token_ms"],
+        "min_prefill": lambda figures: figures["prefill_tokens_per_s"],
+        "min_decode": lambda figures: min(step["tokens_per_s"] for step in figures["decode"]),
+    }
+    for name, limit in ((name, limits[name]) for name in readers if name in limits):
+        if measured:
+            value = readers[name](measured)
+            yield _verdict(name, value, limit, value >= limit if name.startswith("min") else value <= limit)
+        else:
+            message = "it needs a decoder; add the key context, or remove the gate"
+            yield {"gate": name, "status": "refused", "value": None, "limit": limit, "message": message}
 
 
 def _accuracy(report: Record) -> dict[str, Any]:

@@ -41,6 +41,10 @@ def parse_ratio(text: str, what: str) -> float:
     return ratio
 
 
+def parse_pace(text: str, what: str) -> float:
+    return _quantity(text, what, dict.fromkeys(["", "tokens/s", "tok/s", "t/s", "/s"], 1), "40 or 40 tokens/s")
+
+
 def parse_bytes(text: str, what: str) -> float:
     return round(_quantity(text, what, BYTE_UNITS, "32 MiB or 5MB"))
 

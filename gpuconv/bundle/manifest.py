@@ -95,6 +95,7 @@ class Kernel:
     bytes: int
     bindings: list[str]
     kind: str = optional("")  # such as matmul or softmax
+    arithmetic: str = optional("")  # fp16, int8 or matrix, where it does not multiply in float32
 
 
 @dataclass(frozen=True)

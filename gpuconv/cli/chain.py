@@ -35,6 +35,7 @@ def run_chain(group: click.Group, arguments: list[str]) -> None:
         root.obj.adapters = [name for name in named if name]
         stack.enter_context(remote_scope(root, root.obj.adapters))
         root.obj.only_runs = all(c.command.name not in ("convert", "import", "inspect") for c in contexts)
+        root.obj.verifies = any(c.command.name == "verify" for c in contexts)
         root.obj.json_on_stdout = any(str(context.params.get("json_path")) == "-" for context in contexts)
         for root.obj.footprint.stage, context in enumerate(contexts):
             context.command.invoke(stack.enter_context(context))

@@ -62,6 +62,7 @@ class Job:
     def __init__(self) -> None:
         self.adapters: list[str] = []  # all that the command line names
         self.only_runs = False  # no bundle is kept, so it may as well suit this machine
+        self.verifies = False  # then it has the plans of every GPU, as one that ships would
         self.json_on_stdout = False  # then all else goes to standard error
         self.footprint = Footprint()
         self.source: Path | None = None
@@ -95,7 +96,7 @@ class Job:
         from gpuconv.runtime.variants import class_of
 
         wanted: list[str | None] = [*self.adapters] or [None]
-        chosen = [find_adapter(adapter) for adapter in wanted] if self.only_runs else []
+        chosen = [find_adapter(adapter) for adapter in wanted] if self.only_runs and not self.verifies else []
         return list(map(class_of, chosen))
 
     def destinations(self, options: Mapping[str, Any]) -> list[Destination]:
@@ -252,7 +253,8 @@ class Job:
         from gpuconv.runtime.variants import parse_features
 
         rest = dict(options)
-        picks = {"entry": rest.pop("entry", None), "features": parse_features(rest.pop("features", None))}
+        features = rest.pop("features", None)
+        picks = {"entry": rest.pop("entry", None), "features": None if features is None else parse_features(features)}
         if not converts and (gpus := rest.pop("gpu", ())):
             refuse({"gpu": gpus[1:]}, "picks one GPU's plans here, so give it once")
             picks["gpu"] = find_gpu(gpus[0]).name if os.path.isfile(gpus[0]) else gpus[0]
@@ -260,14 +262,14 @@ class Job:
 
     def open_at_sizes(
         self, source: Path | None, options: Mapping[str, Any], inputs: Mapping[str, np.ndarray]
-    ) -> tuple[Bundle, Interface]:
-        """As `open`. If the bundle already exists, --shape and --dim pick among the sizes that it serves."""
+    ) -> tuple[Bundle, dict[str, Any], Interface]:
+        """As `open_whole`. If the bundle already exists, --shape and --dim pick among the sizes that it serves."""
         from gpuconv.bundle.store import is_bundle
 
         if not self.source and not (source and is_bundle(source)):
-            return self.open(source, options, inputs), Interface()
+            return *self.open_whole(source, options, inputs), Interface()
         sizes = Interface.parse(options["shapes"], options["dims"])
-        return self.open(source, {**options, "shapes": {}, "dims": {}}, inputs), sizes
+        return *self.open_whole(source, {**options, "shapes": {}, "dims": {}}, inputs), sizes
 
     def still_inputs(self, bundle: Bundle, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Without the inputs that --fix or --output took out of the model, and with pictures fitted to it."""

@@ -96,7 +96,8 @@ def profile(
     if job.scheduled or job.bundle or (source and is_bundle(source)):
         options["targets"] = ()  # they pick among the plans that exist
     inputs = read_inputs(archive, files, pixels)
-    bundle, sizes = job.open_at_sizes(source, options, inputs)
+    whole, picks, sizes = job.open_at_sizes(source, options, inputs)
+    bundle = whole.narrowed(**picks)
     inputs = job.still_inputs(bundle, inputs)
     with progress_bar() as progress:
         reports = [
@@ -110,6 +111,8 @@ def profile(
                 seconds=seconds or 1.0,
                 roofline=roofline,
                 progress=progress,
+                whole=whole,
+                picks=picks,
             )
             for target, adapter in places
         ]

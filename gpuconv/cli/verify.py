@@ -23,7 +23,18 @@ from gpuconv.cli.output import deliver, progress_bar
 from gpuconv.cli.remote import remote_options
 from gpuconv.errors import InputError, UsageError, as_typed
 
-_PART_KEEPS = ("limits", "limit", "favor", "gpu", "features", "precision", "weights", "adapter", "tolerance")
+_PART_KEEPS = (
+    "limits",
+    "limit",
+    "favor",
+    "gpu",
+    "features",
+    "precision",
+    "weights",
+    "arithmetic",
+    "adapter",
+    "tolerance",
+)
 _PART_DROPS = (
     "targets",
     "outputs",
@@ -148,6 +159,7 @@ def verify(
                 tolerance=tolerance,
                 pytorch=job.found.pytorch,
                 progress=progress,
+                features=picks["features"],
             )
         if evidence:
             folder = repro or default_folder(job.source, ".repro")

@@ -36,13 +36,14 @@ def timeline(spans: Sequence[Span], title: str) -> Markup:
     return _chart(title, 86, *_legend([span.kind for span in spans]), *shapes, *ticks)
 
 
-def roofline(kernels: Sequence[Mapping[str, Any]], ceilings: Mapping[str, float]) -> Markup:
+def roofline(kernels: Sequence[Mapping[str, Any]], ceilings: Mapping[str, Any]) -> Markup:
     """Speed against arithmetic intensity. A dot's area is its share of the time."""
     peak, bandwidth = ceilings["gflops_per_s"], ceilings["gb_per_s"]
     shown = [kernel for kernel in kernels if kernel["flops"] and kernel["bytes"] and kernel["ms"]]
-    ridge = peak / bandwidth
-    across = _decades([ridge / 4, ridge * 4, *(kernel["flops"] / kernel["bytes"] for kernel in shown)])
-    up = _decades([peak * 1.2, bandwidth * across[0], *(kernel["gflops_per_s"] for kernel in shown)])
+    ridge, others = peak / bandwidth, ceilings.get("arithmetic", {})
+    highest = max([peak, *others.values()])
+    across = _decades([ridge / 4, highest / bandwidth * 4, *(kernel["flops"] / kernel["bytes"] for kernel in shown)])
+    up = _decades([highest * 1.2, bandwidth * across[0], *(kernel["gflops_per_s"] for kernel in shown)])
     top, bottom = 30.0, 370.0
     x, y = _logarithmic(across, _LEFT, _RIGHT), _logarithmic(up, bottom, top)
     parts = _legend([kernel["bound"] for kernel in shown])
@@ -57,6 +58,10 @@ def roofline(kernels: Sequence[Mapping[str, Any]], ceilings: Mapping[str, float]
         _text((_LEFT + _RIGHT) / 2, bottom + 36, "FLOP for each byte moved"),
         _text(_LEFT - 8, 14, "GFLOP/s", "end"),
     )
+    for name, rate in others.items():
+        corners = (min(peak, rate) / bandwidth, min(peak, rate)), (rate / bandwidth, rate), (across[-1], rate)
+        parts.append(tag("polyline", points=" ".join(f"{x(a):.1f},{y(b):.1f}" for a, b in corners), class_="roof"))
+        parts.append(_text(x(rate / bandwidth) + 4, y(rate) - 6, f"{name}: {number(rate)}", "start"))
     total = sum(kernel["ms"] for kernel in shown)
     for kernel in sorted(shown, key=lambda kernel: -kernel["ms"]):
         hint = f"{kernel['name']}: {kernel['efficiency']:.0%} of its roof\n{', '.join(kernel['sources'])}"

@@ -19,9 +19,10 @@ from gpuconv.bundle.manifest import Plan, evaluate
 from gpuconv.options import Interface
 from gpuconv.profile import stats
 from gpuconv.profile.advice import advise
+from gpuconv.profile.generation import measure_generation
 from gpuconv.profile.memory import measure_memory
 from gpuconv.profile.repeats import repeat, warm
-from gpuconv.profile.roofline import measure_ceilings, place
+from gpuconv.profile.roofline import measure_arithmetic, measure_ceilings, place
 from gpuconv.profile.samples import chosen_sizes, first_run
 from gpuconv.progress import Progress, quiet
 from gpuconv.runtime.adapters import Adapter
@@ -50,10 +51,15 @@ def profile(
     seconds: float = 1.0,
     roofline: bool = True,
     progress: Progress = quiet,
+    whole: Bundle | None = None,
+    picks: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """The report, as `--json` writes it. Without `runs`, the steady state is sampled for `seconds`."""
-    given = dict(inputs or {})
-    with Session(bundle, target=target, adapter=adapter, progress=progress) as session:
+    """The report, as `--json` writes it. Without `runs`, the steady state is sampled for `seconds`.
+
+    `bundle` may be what the `picks` left of a `whole` one, which a decoder needs for its sampler.
+    """
+    given, whole, picks = dict(inputs or {}), whole or bundle, picks or {}
+    with Session(bundle, target=target, adapter=adapter, progress=progress, features=picks.get("features")) as session:
         progress("first run", 0, None)
         feed, outputs, first = first_run(session, chosen_sizes(bundle.manifest, interface or Interface(), given), given)
         arrays, sizes = check_inputs(bundle.manifest, feed)
@@ -75,7 +81,7 @@ def profile(
             least, most = ((runs + turn) // _TURNS,) * 2 if runs else (1, _MAX_RUNS // _TURNS)
             latencies += repeat(run, seconds / _TURNS, least, most)
             passes += repeat(time_kernels, seconds / _TURNS / 2, 1, _KERNEL_RUNS // _TURNS)
-        kernels, elapsed, used = zip(*passes)
+        kernels, elapsed, cpu = zip(*passes)
         transfers = repeat(lambda: program.time_transfers(arrays, sizes), 0.1, 3, 100)
         report: dict[str, Any] = {
             "format": "gpuconv-profile",
@@ -83,8 +89,8 @@ def profile(
             "adapter": describe_adapter(session.adapter),
             "processor": {
                 "name": browser.machine if browser and session.adapter.kind == "remote" else _processor(),
-                "cores_used": _cores_used(used, elapsed),
-                "samples_ms": stats.rounded([cpu * 1e3 for cpu in used]),
+                "cores_used": _cores_used(cpu, elapsed),
+                "samples_ms": stats.rounded([each * 1e3 for each in cpu]),
             },
             "target": session.target,
             "variant": describe_variant(session.variant),
@@ -103,6 +109,7 @@ def profile(
             "memory": measure_memory(session.plan),
             "memory_map": memory_map(session.plan),
             "ceilings": None,
+            "generation": None,
         }
         sent, received = (sum(4 * np.size(array) for array in group) for group in (arrays, outputs.values()))
         report["transfers"] = rates(int(sent), int(received), report["phases_ms"])
@@ -110,9 +117,14 @@ def profile(
         report["pipelined"] = _pipelined(session, feed, count) if session.target == "webgpu" else None
     if roofline:
         progress("measuring the adapter's ceilings", 0, None)
-        report["ceilings"] = measure_ceilings(session.target, session.adapter)
+        used = sorted({kernel["arithmetic"] for kernel in report["kernels"]} - {"fp32"})
+        others = {name: measure_arithmetic(name, session.adapter) for name in used}
+        report["ceilings"] = {**measure_ceilings(session.target, session.adapter), "arithmetic": others}
         for kernel in report["kernels"]:
             kernel.update(place(kernel, report["ceilings"]))
+    if bundle.manifest.entry == whole.manifest.entry:
+        choice = session.adapter, session.gpu, picks.get("features")
+        report["generation"] = measure_generation(whole, *choice, seconds, report["ceilings"], progress)
     return {**report, "advice": advise(report)}
 
 
@@ -172,6 +184,7 @@ def _kernel_rows(session: Session, sizes: Mapping[str, int], runs: Sequence[list
                 "step": number,
                 "name": kernels[step.kernel].name,
                 "kind": kernels[step.kernel].kind,
+                "arithmetic": kernels[step.kernel].arithmetic or "fp32",
                 "sources": step.sources,
                 "ms": ms,
                 "flops": flops,

@@ -3,7 +3,7 @@
 import io
 import time
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -83,22 +83,28 @@ def chosen_sizes(manifest: Manifest, interface: Interface, given: Mapping[str, n
 def complete_inputs(
     session: Session, sizes: Mapping[str, int], given: Mapping[str, np.ndarray], *, zeros: bool = False
 ) -> Arrays:
-    """The given inputs, and seeded ones for the rest.
+    return {**given, **made_up_inputs(session.manifest, sizes, given, zeros=zeros)}
+
+
+def made_up_inputs(
+    manifest: Manifest, sizes: Mapping[str, int], given: Collection[str], *, zeros: bool = False
+) -> Arrays:
+    """Seeded inputs, for all but the given ones.
 
     Wide integers are usually indices or masks, so they are 1, which any table of two rows can serve, or with
     `zeros`, 0. Narrow integers are usually pixels, and take their whole range. So do a tokenizer's tokens, since
     attention over equal ones would hide most faults.
     """
     random = np.random.default_rng(0)
-    arrays = dict(given)
-    for tensor in session.manifest.inputs:
+    arrays = {}
+    for tensor in manifest.inputs:
         if tensor.name in given:
             continue
         shape, dtype = [evaluate(dim, sizes) for dim in tensor.shape], np.dtype(tensor.dtype)
         if is_float(dtype):
             arrays[tensor.name] = np.asarray(random.standard_normal(shape, np.float32), dtype)
-        elif tensor.name == "input_ids" and session.manifest.text and not zeros:
-            arrays[tensor.name] = random.integers(0, session.manifest.text.vocabulary, shape, dtype)
+        elif tensor.name == "input_ids" and manifest.text and not zeros:
+            arrays[tensor.name] = random.integers(0, manifest.text.vocabulary, shape, dtype)
         elif dtype.kind in "iu" and (dtype.itemsize == 1 or tensor.image) and not zeros:
             arrays[tensor.name] = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
         else:

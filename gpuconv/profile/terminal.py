@@ -98,11 +98,25 @@ def profile_facts(report: Mapping[str, Any]) -> list[tuple[str, str]]:
     if "kernel" in report:
         time = f"{number(report['kernel_ms'])} ms for {report['threads']:,} threads"
         return [*rows, ("kernel", f"{time}, by {report['kernel_timer']}")]
+    rows += _generation_facts(report["generation"]) if report.get("generation") else []
     rows += memory_facts(report["memory"])
     if ceilings := report["ceilings"]:
         rates = f"{number(ceilings['gflops_per_s'])} GFLOP/s, {number(ceilings['gb_per_s'])} GB/s"
         launch = f", {number(ceilings['dispatch_ms'] * 1e3)} µs a dispatch" if ceilings["dispatch_ms"] else ""
         rows.append(("ceilings", rates + launch))
+        rows += [("", f"{number(rate)} GFLOP/s in {name}") for name, rate in ceilings.get("arithmetic", {}).items()]
+    return rows
+
+
+def _generation_facts(generation: Mapping[str, Any]) -> list[tuple[str, str]]:
+    rows = [
+        ("first token", f"{number(generation['first_token_ms'])} ms, after a prompt of {generation['prompt_tokens']}"),
+        ("prefill", f"{number(generation['prefill_tokens_per_s'])} tokens/s"),
+    ]
+    for step in generation["decode"]:
+        share = "" if step["bandwidth_share"] is None else f", {step['bandwidth_share']:.0%} of the bandwidth"
+        pace = f"{number(step['tokens_per_s'])} tokens/s after {step['depth']}: {number(step['gb_per_s'])} GB/s"
+        rows.append(("decode" * (step is generation["decode"][0]), pace + share))
     return rows
 
 

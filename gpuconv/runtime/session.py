@@ -88,7 +88,7 @@ class Session:
             module = import_module(f"gpuconv.runtime.{runtime}.program")
             options = (progress, self.gpu, allowed) if runtime == "browser" else ()
             self._store, self._new_program = module.STORE(bundle, self.adapter, *options), module.PROGRAM
-        self._variants = candidates(self.manifest, self.adapter, self.gpu, allowed)
+        self.variants = candidates(self.manifest, self.adapter, self.gpu, allowed)
         try:
             self._open(self._entries[self.entry])
         except BaseException:
@@ -97,7 +97,7 @@ class Session:
 
     def _open(self, entry: Entry) -> None:
         """Where the sizes cannot change the plan, it is made ready now. Others wait for their first run."""
-        own = [variant for variant in self._variants if variant.entry == entry.name]
+        own = [variant for variant in self.variants if variant.entry == entry.name]
         if not own:
             raise DeviceError(f"{self.adapter} cannot run the entry {entry.name!r}; convert with --limits adapter")
         self.variant = self._choose(entry, largest_sizes(entry.symbols, widest(own).sizes))  # and then the last run's
@@ -107,7 +107,7 @@ class Session:
             self._store.upload(self.plan)
 
     def _choose(self, entry: Entry, sizes: Mapping[str, int]) -> Variant:
-        return choose_variant(self._variants, entry.name, sizes)
+        return choose_variant(self.variants, entry.name, sizes)
 
     def _load(self, variant: Variant) -> Program:
         require_driver(self.target)

@@ -11,7 +11,7 @@ from gpuconv.ir.few_rows import MatVec
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Attention, Map, MatMul, Node, Reduce
 from gpuconv.ir.shape import axes, flatten
-from gpuconv.schedule.tiling.tiles import ElementTile, Tile
+from gpuconv.schedule.tiling.tiles import DotTile, ElementTile, GemmTile, MatrixAttentionTile, MatrixTile, Tile
 
 
 def result_of(dtype: DType) -> Expr:
@@ -60,6 +60,14 @@ class Kernel:
         if isinstance(self.anchor, Reduce) and isinstance(self.tile, ElementTile):
             return "window"
         return self.anchor.kind
+
+    @property
+    def arithmetic(self) -> str:
+        if isinstance(self.tile, MatrixTile | MatrixAttentionTile):
+            return "matrix"
+        return (
+            "int8" if isinstance(self.tile, DotTile) else "fp16" * (isinstance(self.tile, GemmTile) and self.tile.half)
+        )
 
     @property
     def hot_inputs(self) -> tuple[Node, ...]:

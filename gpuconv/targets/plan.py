@@ -74,7 +74,8 @@ class Catalogue:
         return [self.kernel(item, blob, offset, len(code)) for item, code, offset in zip(self.firsts, codes, offsets)]
 
     def kernel(self, item: Written, blob: int, offset: int = 0, size: int = 0) -> manifest.Kernel:
-        return manifest.Kernel(self.names[item.source], blob, offset, size, item.bindings, item.kernel.kind)
+        traits = item.bindings, item.kernel.kind, item.kernel.arithmetic
+        return manifest.Kernel(self.names[item.source], blob, offset, size, *traits)
 
     def steps(self) -> list[manifest.Step]:
         numbers = {item.source: number for number, item in enumerate(self.firsts)}

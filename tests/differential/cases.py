@@ -1,11 +1,13 @@
 """From a seed to a model, its feeds and the options to convert it with, and from those to a verdict."""
 
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 import gpuconv
+from gpuconv.errors import LimitError
 from gpuconv.importers import import_model
 from gpuconv.ir import interpreter
 from gpuconv.options import Interface
@@ -26,12 +28,13 @@ class Case:
     draft: Grower
     outputs: list[Tensor]
     options: dict
+    seconds: float = 0  # of processor time, that the last conversion took
 
     @property
     def model(self):
         return self.draft.model(self.outputs)
 
-    def check(self, target, adapter=None):
+    def check(self, target, adapter=None, gpu=None):
         """Raises unless the target, or "interpreter", gives onnxruntime's results."""
         model = self.model
         used = {dim.dim_param for x in model.graph.input for dim in x.type.tensor_type.shape.dim}
@@ -39,10 +42,16 @@ class Case:
         if target == "interpreter":
             graph = import_model(model, Interface.parse(dims=dims))
             return self._compare(model, lambda feed: interpreter.run(graph, feed))
-        bundle = gpuconv.convert(model, targets=[target], dims=dims, **self.options)
+        start = time.process_time()
+        try:
+            bundle = gpuconv.convert(model, targets=[target], dims=dims, **self.options)
+        finally:
+            self.seconds = time.process_time() - start
+        if left_out := [notice for notice in bundle.manifest.notices if "sizes are left out" in notice]:
+            raise LimitError(left_out[0])
         if target == "webgl":
             assert_no_feedback(bundle.plan())
-        with gpuconv.Session(loadable(bundle), adapter=adapter) as session:
+        with gpuconv.Session(loadable(bundle), adapter=adapter, gpu=gpu) as session:
             self._soil(model, session)
             self._compare(model, session.run)
 
@@ -76,9 +85,10 @@ def assert_no_feedback(plan):
         assert written not in read, f"step {number} reads the texture that it writes"
 
 
-def generate(seed):
+def generate(seed, strained=False):
+    """A `strained` case always has free sizes and small limits."""
     random = np.random.default_rng(seed)
-    symbols = _symbols(random) if random.random() < 0.35 else {}
+    symbols = _symbols(random) if random.random() < 0.35 or strained else {}
     g = Grower(random, int(random.choice([13, 17, 18, 19, 21, 21])), 3 if symbols else 2, symbols)
     g.pool.append(g.fresh(_first_shape(g), g.pick(*FLOATS * 4, *INTEGERS, "bool"), fixed=0))
     wanted, steps = g.between(3, 8), 0
@@ -96,7 +106,9 @@ def generate(seed):
         if g.chance(0.1) or not any(x.name in node.input for node in g.model(outputs).graph.node):
             outputs.append(x)
     return Case(
-        g, outputs, {"favor": g.pick("speed", "speed", "memory"), "limits": _limits(g) if g.chance(0.3) else {}}
+        g,
+        outputs,
+        {"favor": g.pick("speed", "speed", "memory"), "limits": _limits(g) if g.chance(0.3) or strained else {}},
     )
 
 

@@ -1,35 +1,36 @@
 """Checks seeds in another process, since a driver can crash or hang."""
 
 import multiprocessing
-import time
 
+from gpuconv.target import GPU_CLASSES, TARGETS
 from tests.differential.cases import generate
 
 
-def serve(pipe, adapter):
-    """Answers each (seed, target) with what went wrong, or None, and the processor time that it took."""
+def serve(pipe, adapter, strained):
+    """Answers each (seed, target) with what went wrong, or None, and the processor time that converting took."""
     made, case = None, None
     for seed, target in iter(pipe.recv, None):
-        start, problem = time.process_time(), None
+        problem = None
         try:
-            made, case = seed, case if seed == made else generate(seed)
-            case.check(target, adapter if target != "wasm" or adapter == "chromium" else None)
+            made, case = seed, case if seed == made else generate(seed, strained)
+            gpu = GPU_CLASSES[seed // len(TARGETS) % len(GPU_CLASSES)]
+            case.check(target, adapter if target != "wasm" or adapter == "chromium" else None, gpu)
         except Exception as error:
             problem = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-        pipe.send((problem, time.process_time() - start))
+        pipe.send((problem, case.seconds if case else 0))
 
 
 class Worker:
     """A process that is replaced when it crashes or hangs."""
 
-    def __init__(self, adapter, timeout):
-        self.adapter, self.timeout, self.process = adapter, timeout, None
+    def __init__(self, adapter, timeout, strained=False):
+        self.settings, self.timeout, self.process = (adapter, strained), timeout, None
 
     def check(self, seed, target):
         if not self.process:
             context = multiprocessing.get_context("spawn")
             self.pipe, other_end = context.Pipe()
-            self.process = context.Process(target=serve, args=(other_end, self.adapter), daemon=True)
+            self.process = context.Process(target=serve, args=(other_end, *self.settings), daemon=True)
             self.process.start()
             other_end.close()
         try:

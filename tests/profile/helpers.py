@@ -38,8 +38,8 @@ def save_network(path, names=None):
     return save_model(path, text, names, w=(8, 8), c=(8,), v=(8, 8))
 
 
-def plant_fault(monkeypatch, is_faulty, factor=1.1):
-    """Scale the result of each kernel whose source nodes satisfy `is_faulty`."""
+def plant_fault(monkeypatch, is_faulty, factor=1.1, where=lambda schedule: True):
+    """Scale the result of each kernel whose source nodes satisfy `is_faulty`, in the schedules that satisfy `where`."""
     schedules = Scheduler.schedules
 
     def spoil(kernel):
@@ -48,7 +48,9 @@ def plant_fault(monkeypatch, is_faulty, factor=1.1):
         )
 
     def schedule_wrongly(scheduler):
-        return [dataclasses.replace(right, kernels=list(map(spoil, right.kernels))) for right in schedules(scheduler)]
+        return [
+            dataclasses.replace(s, kernels=list(map(spoil, s.kernels))) if where(s) else s for s in schedules(scheduler)
+        ]
 
     monkeypatch.setattr(Scheduler, "schedules", schedule_wrongly)
 

@@ -124,13 +124,39 @@ def test_a_fault_that_hides_when_looked_at_is_found_by_bisection(net, monkeypatc
 
 
 def test_an_edited_bundle_is_traced_to_the_edited_kernel(net, monkeypatch):
-    bundle = gpuconv.convert(net)
+    bundle = gpuconv.convert(net).narrowed(gpu="integrated", features=())
     kernel = bundle.manifest.kernels[bundle.plan().steps[2].kernel]
     text = bytearray(bundle.blobs[kernel.blob])
     text[kernel.offset :] = text[kernel.offset :].replace(b"exp(", b"abs(")
     bundle.blobs[kernel.blob], bundle.manifest.blobs[kernel.blob] = text, describe_blob("webgpu", "wgsl", text)
     bundle.save("bundle")
     assert finding(verify(net, "--bundle", "bundle")) == ("bundle", "normalize")
+
+
+def test_every_variant_that_the_adapter_can_run_is_checked(tmp_path, monkeypatch):
+    """The fault lies in a plan that neither this adapter nor the largest sizes would choose."""
+    text = "(float[N, 64] x) => (float[N, 64] y) { [first] a = MatMul(x, w) [squash] y = Tanh(a) }"
+    model, flags = save_model(tmp_path / "m.onnx", text, w=(64, 64)), ("--dim", "N=1..40", "--adapter", "software")
+    others = verify(model, *flags)["variants"]
+    assert {bound["max"] for each in others if each["passed"] for bound in each["sizes"]} == {1}
+    assert {gpu for each in others if each["passed"] for gpu in each["gpus"]} >= {"mobile", "discrete"}
+    plant_fault(
+        monkeypatch, lambda _: True, where=lambda plan: (plan.variant.gpu.name, plan.sizes.most) == ("mobile", 1)
+    )
+    report = verify(model, *flags)
+    assert finding(report) == ("variant", None) and "add --gpu mobile --features" in report["finding"]["explanation"]
+    given = "--inputs", "m.repro/inputs.npz"
+    assert finding(verify(model, *flags, "--gpu", "mobile", "--features", "none", *given))[0] == "fault"
+    others = verify(model, *flags, "--gpu", "discrete", *given)["variants"]
+    assert [each["note"] for each in others if not each["sizes"]] == ["it is for other sizes than the inputs have"]
+
+
+def test_a_variant_that_the_adapter_cannot_run_is_named(tmp_path, capsys):
+    text = "(float[64, 64] x) => (float[64, 64] y) { a = LayerNormalization(x, g, g) y = MatMul(a, w) }"
+    model = save_model(tmp_path / "m.onnx", text, w=(64, 64), g=(64,))
+    report = verify(model, "--precision", "fp16", "--gpu", "discrete", "--adapter", "software")
+    assert report["passed"] and any(each["passed"] is None for each in report["variants"])
+    assert "not checked the variant for discrete GPUs, with chromium" in words(capsys.readouterr().out)
 
 
 def test_an_operator_that_is_imported_wrongly_is_told_from_a_kernel_fault(net, monkeypatch):

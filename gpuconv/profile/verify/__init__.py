@@ -1,7 +1,7 @@
 """Compares a conversion with a reference, and on a mismatch says where and why."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,15 @@ from gpuconv.bundle.manifest import MAIN
 from gpuconv.errors import Error, InputError, choices
 from gpuconv.options import Destination, Interface
 from gpuconv.profile.measure import describe_adapter
-from gpuconv.profile.samples import Arrays, chosen_sizes, first_run
+from gpuconv.profile.samples import Arrays, chosen_sizes, first_run, pack_arrays
+from gpuconv.profile.terminal import spell_variant
 from gpuconv.profile.verify.decoder import as_declared, check_next_step, first_step, last_position
 from gpuconv.profile.verify.diagnose import diagnose, new_finding, rounded_weights
 from gpuconv.profile.verify.difference import difference, finite_or_none, worst_error
 from gpuconv.profile.verify.references import choose_reference
 from gpuconv.profile.verify.state import check_state
 from gpuconv.profile.verify.subject import Subject, compile_model, one_entry
+from gpuconv.profile.verify.variants import Trial, check_variants
 from gpuconv.progress import Progress, quiet
 from gpuconv.runtime.adapters import Adapter
 from gpuconv.runtime.feed import check_inputs
@@ -42,6 +44,7 @@ def verify(
     tolerance: float | None = None,
     pytorch: Callable[[Arrays], Arrays] | None = None,
     progress: Progress = quiet,
+    features: Collection[str] | None = None,
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The report, as `--json` writes it, and the files that go with a mismatch.
 
@@ -58,7 +61,7 @@ def verify(
     elif interface.entries and not context:
         pytorch = pytorch if bundle.manifest.entry == MAIN else None
         bundle, model, interface = one_entry(bundle, model, interface, destination)
-    with Session(bundle, target=destination.target, adapter=adapter, progress=progress) as session:
+    with Session(bundle, target=destination.target, adapter=adapter, progress=progress, features=features) as session:
         progress("running", 0, None)
         sizes = chosen_sizes(bundle.manifest, first_step(bundle.manifest, context) if context else Interface(), given)
         try:
@@ -67,9 +70,9 @@ def verify(
             if not destination.half:
                 raise
             feed, outputs = _after_overflow(model, interface, destination, session.adapter, sizes, given)
-    arrays, _ = check_inputs(bundle.manifest, feed)  # packs pictures, as the graph takes them
-    feed = {tensor.name: np.asarray(array, tensor.dtype) for tensor, array in zip(bundle.manifest.inputs, arrays)}
-    subject = Subject(model, interface, destination, session.adapter, feed, tuple(outputs), pytorch=pytorch)
+    made_up, sizes = feed, check_inputs(bundle.manifest, feed)[1]
+    feed, used = _as_the_graph_takes(bundle, feed), tuple(session.variant.requires.features)
+    subject = Subject(model, interface, destination, session.adapter, feed, tuple(outputs), 1, pytorch, used)
     if tolerance is None:
         has_halves = (
             subject.is_half
@@ -102,6 +105,7 @@ def verify(
         "passed": mismatch <= tolerance,
         "outputs": [_describe_output(name, outputs[name], array, tolerance) for name, array in wanted.items()],
         "state": None,
+        "variants": [],
         "finding": None,
         "keep_fp32": None,
         "reproduction": None,
@@ -118,7 +122,15 @@ def verify(
             text = "One run is right, and the next is not. Without --state, verify checks the outputs that it keeps."
             return report | {"passed": False, "finding": new_finding("state", text)}, {}
     if report["passed"]:
-        return report, {}
+
+        def expect(other: Arrays) -> Arrays:
+            same = dataclasses.replace(subject, feed=_as_the_graph_takes(bundle, other))
+            found = choose_reference(as_declared(same) if context else same, about["kind"]).outputs
+            return last_position(found) if context else found
+
+        trial, source = Trial(made_up, sizes, wanted), None if inputs or expected else expect
+        verdicts = check_variants(bundle, session.adapter, session.variant, trial, given, source, tolerance, progress)
+        return _with_variants(report, verdicts)
     try:
         if context and (finding := rounded_weights(subject, wanted, tolerance)):
             return report | {"finding": finding}, {}
@@ -130,6 +142,36 @@ def verify(
     except Error as error:  # the mismatch stands, even if the model does not fit with every tensor in view
         diagnosis, files = {"finding": new_finding("unknown", f"The search for it stopped: {error}")}, {}
     return report | diagnosis, files
+
+
+def _as_the_graph_takes(bundle: Bundle, feed: Arrays) -> Arrays:
+    """With pictures packed."""
+    arrays, _ = check_inputs(bundle.manifest, feed)
+    return {tensor.name: np.asarray(array, tensor.dtype) for tensor, array in zip(bundle.manifest.inputs, arrays)}
+
+
+def _with_variants(
+    report: dict[str, Any], verdicts: Iterable[tuple[dict[str, Any], Arrays]]
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The first variant that fails leaves its inputs."""
+    files: dict[str, bytes] = {}
+    for verdict, feed in verdicts:
+        report["variants"].append(verdict)
+        if verdict["passed"] is not None and report["error"] is not None:
+            report["error"] = None if verdict["error"] is None else max(report["error"], verdict["error"])
+        if verdict["passed"] is False and not files:
+            flags = [
+                *(f"--gpu {gpu}" for gpu in verdict["gpus"][:1]),
+                "--features",
+                ",".join(verdict["features"]) or "none",
+            ]
+            text = (
+                f"This adapter's own variant is right, and the one {spell_variant(verdict) or 'for the largest sizes'} "
+                f"is not. To find where, add {' '.join(flags)}, and as --inputs the inputs.npz that --repro now holds."
+            )
+            report |= {"passed": False, "finding": new_finding("variant", text)}
+            files = {"inputs.npz": pack_arrays(feed)}
+    return report, files
 
 
 def _not_checked(destination: Destination) -> list[str]:

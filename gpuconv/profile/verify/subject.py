@@ -31,6 +31,7 @@ class Subject:
     outputs: tuple[str, ...]
     runs: int = 1  # a reference gives the last, and carries the model's own variables from each to the next
     pytorch: Callable[[Arrays], Arrays] | None = None  # runs what the file was exported from
+    features: tuple[str, ...] | None = None  # of the variant that was checked
 
     @cached_property
     def format(self) -> str:
@@ -69,7 +70,7 @@ class Subject:
 
     def run(self, bundle: Bundle, feed: Arrays | None = None) -> Arrays:
         feed = self.feed if feed is None else feed
-        with Session(bundle, adapter=self.adapter) as session:
+        with Session(bundle, adapter=self.adapter, features=self.features) as session:
             return session.run({tensor.name: feed[tensor.name] for tensor in bundle.manifest.inputs})
 
     def error(self, bundle: Bundle, expected: Arrays, feed: Arrays | None = None) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Console
 
 from gpuconv.profile.codes import describe_samples, measures_table, tensors_table
-from gpuconv.profile.terminal import describe_run, facts, plain, table
+from gpuconv.profile.terminal import describe_run, facts, plain, spell_variant, table
 from gpuconv.profile.verify.difference import spell_error
 
 _NAMES_SHOWN = 12
@@ -19,6 +19,7 @@ _CAUSES = {
     "expected": "the saved outputs",
     "bundle": "an altered bundle",
     "state": "the state that a run leaves",
+    "variant": "a variant for other devices or sizes",
     "unknown": "not found",
 }
 
@@ -55,6 +56,9 @@ def _show(report: Mapping[str, Any], out: Console) -> None:
         checked = f"a second run has an error of {spell_error(state['error'])}"
         out.print(facts([("state", f"not checked, since {state['note']}" if state["note"] else checked)]))
         out.print()
+    if variants := report.get("variants"):
+        out.print(facts(_other_variants(variants)))
+        out.print()
     if report["finding"]:
         out.print(facts(_diagnosis(report)))
         out.print()
@@ -70,6 +74,16 @@ def _show(report: Mapping[str, Any], out: Console) -> None:
         verdicts += [(gate["status"] == "passed", plain(gate["message"])) for gate in measured["gates"]]
     for passed, text in verdicts:
         out.print(f"{'passed' if passed else 'FAILED'}: {text}", style="green" if passed else "bold red")
+
+
+def _other_variants(variants: Sequence[Mapping[str, Any]]) -> list[tuple[str, str]]:
+    errors = [variant["error"] for variant in variants if variant["passed"]]
+    rows = [("variants", f"{len(errors)} more passed, with errors up to {spell_error(max(errors))}")] if errors else []
+    for variant in (variant for variant in variants if not variant["passed"]):
+        why = variant["note"] or f"its error is {spell_error(variant['error'])}"
+        label = "not checked" if variant["passed"] is None else "mismatch"
+        rows.append((label, f"the variant {spell_variant(variant) or 'for the largest sizes'}: {why}"))
+    return rows
 
 
 def _diagnosis(report: Mapping[str, Any]) -> list[tuple[str, str]]:

@@ -119,6 +119,13 @@ export async function timeOverlapping(folder, count, inFlight) {
   return [performance.now() - since];
 }
 
+/** The milliseconds to the first token, and of the rest. @param {string} folder @param {number[]} prompt @param {number} count */
+export async function timeGeneration(folder, prompt, count) {
+  const moments = [performance.now()];
+  for await (const _ of session(folder).model.generate(prompt, { maxTokens: count + 1, temperature: 0, stop: [] })) moments.push(performance.now());
+  return [moments[1] - moments[0], moments[moments.length - 1] - moments[1]];
+}
+
 /** @param {string} folder */
 export async function timeParts(folder) {
   const { model, inputs, entry } = session(folder);

@@ -144,6 +144,11 @@ class BrowserProgram:
         """Milliseconds for so many runs of the inputs that were last timed."""
         return max(as_times(self._call("timeOverlapping", count, in_flight), 1)[0], 1e-3)
 
+    def time_generation(self, prompt: Sequence[int], count: int) -> tuple[float, float]:
+        """Milliseconds to the first token, and for so many more."""
+        first, rest = as_times(self._call("timeGeneration", list(prompt), count), 2)
+        return max(first, 1e-3), max(rest, 1e-3)
+
     def _time_parts(self) -> list[float]:
         count = len(self.plan.steps)
         reply = as_mapping(self._call("timeParts", items=count), "times")

@@ -12,12 +12,15 @@ from gpuconv.schedule.kernel import bindings_needed
 
 def cut_part(node: Node, most: int) -> tuple[Map, Callable[[Operand], Node]] | None:
     """The largest part that fits a kernel of its own, and a function that gives the node reading it from storage."""
-    options = [
-        (bindings_needed(stored), number, path, stored)
-        for number, operand in enumerate(node.operands)
-        for path, stored in _parts(operand.body, (), const(True, BOOL), most, set())
-    ]
-    if not options:
+    for two_steps in False, True:
+        options = [
+            (bindings_needed(stored), number, path, stored)
+            for number, operand in enumerate(node.operands)
+            for path, stored in _parts(operand.body, (), const(True, BOOL), most, two_steps, set())
+        ]
+        if options:
+            break
+    else:
         return None
     _, number, path, stored = max(options, key=lambda option: option[0])
     operands = list(node.operands)
@@ -31,20 +34,26 @@ def cut_part(node: Node, most: int) -> tuple[Map, Callable[[Operand], Node]] | N
 
 
 def _parts(
-    x: Expr, path: tuple[int, ...], guard: Expr, most: int, seen: set[tuple[Expr, Expr]]
+    x: Expr, path: tuple[int, ...], guard: Expr, most: int, two_steps: bool, seen: set[tuple[Expr, Expr]]
 ) -> Iterator[tuple[tuple[int, ...], Expr]]:
-    """The outermost parts of x that fit one kernel, each under the conditions on which it is evaluated."""
+    """The outermost parts of x that fit one kernel, each under the conditions on which it is evaluated.
+
+    With `two_steps`, a part need only fit once its conditions have been stored too, as one tensor.
+    """
     if (x, guard) in seen:
         return
     seen.add((x, guard))
     stored = choose(guard, x, const(0, x.dtype))
-    if bindings_needed(stored) <= most and not any(isinstance(part, Param) for part in walk(stored)):
-        if len({load.node for load in x.loads}) > 1:
+    fits = bindings_needed(stored) <= most or (
+        two_steps and max(bindings_needed(x) + 1, bindings_needed(guard)) <= most
+    )
+    if fits and not any(isinstance(part, Param) for part in walk(stored)):
+        if len({load.node for load in x.loads}) > 1 or (two_steps and x.has_checks):  # the status word is bound too
             yield path, stored
         return
     for number, arg in enumerate(x.children):  # an index from data may read many tensors too
         inner = guard & (x.args[0] if number == 1 else ~x.args[0]) if isinstance(x, Choose) and number else guard
-        yield from _parts(arg, (*path, number), inner, most, seen)
+        yield from _parts(arg, (*path, number), inner, most, two_steps, seen)
 
 
 def _put(x: Expr, path: tuple[int, ...], part: Expr) -> Expr:

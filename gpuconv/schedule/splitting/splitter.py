@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import count, pairwise
 
+from gpuconv.caps import MAX_ADDED_STEPS
 from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
 from gpuconv.ir.control import Store, with_reads
@@ -60,6 +61,7 @@ class Splitter:
         self.labels: dict[Node, str] = {}
         self._is_the_hosts = False  # the tensor that is being split
         self._stored: dict[Node, Stored] = {}
+        self._steps = 0
         self._readers: dict[Node, list[tuple[Node, int, Load]]] = {}
         for node in graph.nodes:
             for number, operand in enumerate(node.operands):
@@ -76,6 +78,9 @@ class Splitter:
         hosts = {*graph.inputs, *graph.roots}
         claimed = {load.node for load, _ in anchors.values()}
         self._require_possible(max([*graph.inputs, *graph.nodes], key=lambda node: node.max_bytes))
+        self._require_few(
+            sum(max(n.max_bytes - 1, 0) // self.capacity for n in graph.nodes if n.operands and n not in claimed)
+        )
         for node in dict.fromkeys([*graph.inputs, *graph.nodes]):
             self._is_the_hosts = node in hosts and node not in anchors
             if node in anchors:
@@ -132,6 +137,14 @@ class Splitter:
                 f"{_name(node)} {describe(node.shape)} takes {format_size(size)}, "
                 f"which {MAX_PIECES} pieces cannot hold "
                 f"under {key}={getattr(destination.limits, key)}; the smallest value that works is {least}"
+            )
+
+    def _require_few(self, added: int) -> None:
+        if added > MAX_ADDED_STEPS:
+            key = self.destination.size_limit
+            raise LimitError(
+                f"splitting tensors to fit {key}={getattr(self.destination.limits, key)} would add over "
+                f"{MAX_ADDED_STEPS:,} steps; raise that limit, or use smaller shapes"
             )
 
     def require_room(self, kernels: list[Kernel]) -> None:
@@ -201,6 +214,8 @@ class Splitter:
                 f"{_name(node)} is a plugin's WGSL, and cannot be split to fit the limits; use smaller shapes"
             )
         if self._fits(unit):
+            self._steps += bool(node.operands)
+            self._require_few(self._steps - len(self._stored))
             return _whole(unit.finished(node.read()) if unit.epilogue else node)
         if node.max_bytes > self.capacity:
             return self._split_storage(unit, costs)
