@@ -7,7 +7,6 @@ are the real bundles, on WASM. `decoder` needs the package gguf and llama.cpp's 
 """
 
 import io
-import os
 import shutil
 import subprocess
 import sys
@@ -30,6 +29,11 @@ EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 CLASSIFIER = "timm/resnet50.a1_in1k"
 RELEASE = "9e39d1c"  # 0.1.0
 WINDOW, WINDOWS, CALIBRATION_TOKENS, PASSAGES, CROPS = 256, 4, 8192, 100, 200
+# A child's peak memory starts at its parent's, so a small process stands between.
+_COSTED = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(f"{used.ru_utime + used.ru_stime:.0f} CPU s, {used.ru_maxrss * 1024 / 1e9:.2f} GB")"""
 
 
 def wanted(name: str) -> bool:
@@ -39,17 +43,15 @@ def wanted(name: str) -> bool:
 def convert(name: str, model: object, folder: Path, *flags: object, tree: Path | None = None) -> gpuconv.Bundle:
     """In a process of its own, whose cost is printed. `tree` holds another version of gpuconv."""
     out, where = Path(tempfile.mkdtemp(dir=folder)), tree or Path(gpuconv.__file__).parents[1]
-    words = [sys.executable, "-m", "gpuconv", "convert", model, "--target=wasm", *flags, "-o", out]
-    _, status, usage = os.wait4(subprocess.Popen(list(map(str, words)), cwd=where, stdout=subprocess.DEVNULL).pid, 0)
-    if status:
-        sys.exit(f"{name} did not convert")
+    words = [sys.executable, "-c", _COSTED, sys.executable, "-m", "gpuconv", "convert", model, "--target=wasm", *flags]
+    run = subprocess.run(list(map(str, [*words, "-o", out])), cwd=where, stdout=subprocess.PIPE, text=True, check=True)
     bundle = gpuconv.load(out)
     widths: dict[tuple[int, int], int] = {}
     for tensor in bundle.quantization().tensors:
         key = tensor.bits, tensor.block if tensor.block < tensor.shape[-1] else 0
         widths[key] = widths.get(key, 0) + tensor.bytes
     mix = ", ".join(f"{bits}/{block or 'row'}: {size / 1e6:.1f} MB" for (bits, block), size in sorted(widths.items()))
-    print(f"  {name}: {usage.ru_utime + usage.ru_stime:.0f} CPU s, {usage.ru_maxrss / 1e6:.2f} GB; {mix}", flush=True)
+    print(f"  {name}: {run.stdout.splitlines()[-1]}; {mix}", flush=True)
     return bundle
 
 

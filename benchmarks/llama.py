@@ -29,7 +29,8 @@ SHAPES = {
 }
 
 
-def write(shape: Shape, path: Path) -> None:
+def write(shape: Shape, path: Path, *, trained: bool = False) -> None:
+    """As `trained`, its weights are still floats, and its last product shares the table."""
     random, graph = np.random.default_rng(0), helper.make_graph([], "decoder", [], [])
 
     def node(kind: str, *inputs: str | np.ndarray, results: list[str] | None = None, **attributes: object) -> str:
@@ -40,6 +41,8 @@ def write(shape: Shape, path: Path) -> None:
         return graph.node[-1].output[0]
 
     def project(x: str, depth: int, columns: int) -> str:
+        if trained:
+            return node("MatMul", x, np.float16(random.standard_normal((depth, columns), np.float32) * depth**-0.5))
         codes = np.frombuffer(random.bytes(columns * depth // 2), np.uint8)
         codes = (
             codes | 8 * (codes & 15 == 0).view(np.uint8) | 128 * (codes < 16).view(np.uint8)
@@ -68,7 +71,8 @@ def write(shape: Shape, path: Path) -> None:
     common = [node("Cast", end, to=TensorProto.INT32) for end in ends]
     for name, function in ("cos", np.cos), ("sin", np.sin):
         graph.initializer.append(numpy_helper.from_array(np.float16(function(angles)), name))
-    stream = node("Gather", np.float16(random.standard_normal((shape.words, shape.width), np.float32)), "input_ids")
+    table = np.float16(random.standard_normal((shape.words, shape.width), np.float32) * (0.1 if trained else 1))
+    stream = node("Gather", table, "input_ids")
     x = node("SimplifiedLayerNormalization", stream, gain(), epsilon=1e-5)
     for layer in range(shape.layers):
         past, present = (
@@ -86,6 +90,7 @@ def write(shape: Shape, path: Path) -> None:
         gated = node("Mul", node("Mul", gate, node("Sigmoid", gate)), up)
         stream, x = joined(stream, project(gated, shape.hidden, shape.width))
     last = node("Slice", x, *np.int64([[-1], [2**62], [1]]))
-    node("Cast", project(last, shape.width, shape.words), results=["logits"], to=TensorProto.FLOAT)
+    scores = node("MatMul", last, table.T.copy()) if trained else project(last, shape.width, shape.words)
+    node("Cast", scores, results=["logits"], to=TensorProto.FLOAT)
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path)

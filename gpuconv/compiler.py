@@ -30,6 +30,7 @@ from gpuconv.passes.state import keep_state, simplify_around_state
 from gpuconv.passes.state.rooms import Room, match_state, plan_rooms
 from gpuconv.progress import Progress, quiet
 from gpuconv.quantize import Choice, Quantizer
+from gpuconv.quantize.formats import uniform
 from gpuconv.quantize.tensors import Tensor, find_tensors, with_codes
 from gpuconv.schedule import Schedule, Scheduler
 from gpuconv.targets.assets import Assets, encode_size
@@ -152,7 +153,7 @@ def with_uniform_codes(model: Model, destination: Destination, progress: Progres
     if not destination.weight_bits or model.quantization:
         return model
     return quantized(
-        model, Quantizer(quantizable(model, destination), None, destination.weight_bits, progress).choose()
+        model, Quantizer(quantizable(model, destination), None, uniform(destination.weight_bits), progress).choose()
     )
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from gpuconv import compiler
 from gpuconv.bundle import Bundle
@@ -15,6 +15,7 @@ from gpuconv.errors import LimitError
 from gpuconv.options import Destination
 from gpuconv.progress import Progress, quiet
 from gpuconv.quantize import Choice, Quantizer
+from gpuconv.quantize.formats import WIDTHS, formats_for, uniform
 
 _MARGIN = 2000  # one part in this many is given back beyond the excess, and twice as much each further time
 
@@ -53,10 +54,7 @@ class Fitter:
     def fit(self, size: int) -> Fitted:
         if 4 * self.elements <= size and (whole := self._compile(None)).download <= size:
             return whole
-        if (
-            2 * self.elements <= size
-            and (halves := self._compile(self._uncalibrated.choose(size * 2))).download <= size
-        ):
+        if 2 * self.elements <= size and (halves := self._only(-1)).download <= size:
             return halves
         if size < (least := self.smallest).download:
             raise LimitError(
@@ -70,9 +68,19 @@ class Fitter:
             allowance, margin = fitted.codes - (fitted.download - size) - margin, 2 * margin
         return fitted
 
-    @cached_property
+    @property
     def smallest(self) -> Fitted:
-        return self._compile(self._uncalibrated.choose())
+        return self._least[0]
+
+    @cached_property
+    def _least(self) -> tuple[Fitted, Sequence[int]]:
+        """With the widths worth having: in a very small model, odd ones cost more in kernels than they save."""
+        least = self._only(0)
+        if least.codes < 3 * (least.download - least.codes):
+            even = [bits for bits in WIDTHS if 32 % bits == 0]
+            if (other := self._only(0, even)).download < least.download:
+                return other, even
+        return least, WIDTHS
 
     @cached_property
     def _calibration(self) -> Calibration:
@@ -81,11 +89,13 @@ class Fitter:
     @cached_property
     def _quantizer(self) -> Quantizer:
         bits = self._destinations[0].weight_bits
-        return Quantizer(self._tensors, self._calibration.statistics, bits, self._progress)
+        offer = uniform(bits) if bits else partial(formats_for, widths=self._least[1])
+        return Quantizer(self._tensors, self._calibration.statistics, offer, self._progress)
 
-    @cached_property
-    def _uncalibrated(self) -> Quantizer:
-        return Quantizer(self._tensors, progress=self._progress)
+    def _only(self, place: int, widths: Sequence[int] = WIDTHS) -> Fitted:
+        """Every tensor in its smallest format or its largest, which needs no calibration."""
+        quantizer = Quantizer(self._tensors, None, lambda family: [formats_for(family, widths)[place]], self._progress)
+        return self._compile(quantizer.choose())
 
     def _compile(self, choice: Choice | None, calibration: Calibration | None = None) -> Fitted:
         """With no choice, in float32."""

@@ -12,7 +12,7 @@ from gpuconv.bundle.quantization import Coded
 from gpuconv.ir.nodes import Quantized
 from gpuconv.progress import Progress, quiet
 from gpuconv.quantize.budget import allocate
-from gpuconv.quantize.formats import Format, formats_for, uniform_format
+from gpuconv.quantize.formats import Format, Offer, formats_for
 from gpuconv.quantize.rounding import encode
 from gpuconv.quantize.statistics import Statistics, estimate_costs, guessed
 from gpuconv.quantize.tensors import Tensor, families
@@ -29,18 +29,18 @@ class Choice:
 
 
 class Quantizer:
-    """With `bits`, every tensor has that width. Otherwise it chooses for any number of budgets, and reuses its work."""
+    """It chooses among the formats on `offer`, for any number of budgets, and reuses its work."""
 
     def __init__(
         self,
         tensors: Sequence[Tensor],
         statistics: Mapping[Tensor, Statistics] | None = None,
-        bits: int | None = None,
+        offer: Offer = formats_for,
         progress: Progress = quiet,
     ) -> None:
         self._statistics = {tensor: (statistics or {}).get(tensor) or guessed(tensor) for tensor in tensors}
         self._families, self._progress = families(tensors), progress
-        self._formats = [[uniform_format(each, bits)] if bits else formats_for(each) for each in self._families]
+        self._formats = list(map(offer, self._families))
         self._costs: dict[Tensor, np.ndarray] = {}
         self._latest: dict[Tensor, tuple[Format, Quantized]] = {}
         for family, formats in zip(self._families, self._formats):

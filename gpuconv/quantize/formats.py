@@ -1,7 +1,7 @@
 """The ways in which a tensor's weights can be stored, and what each takes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +29,9 @@ class Format:
         return rows * ((length + -length % run) * self.bits // 8 + -(-length // self.block) * (2 if self.half else 4))
 
 
+Offer = Callable[[Sequence[Tensor]], list[Format]]  # what tensors that share a format may take, the smallest first
+
+
 def format_for(family: Sequence[Tensor], bits: int, block: int) -> Format:
     """Rows of very small or very large weights need scales in float32."""
 
@@ -39,15 +42,15 @@ def format_for(family: Sequence[Tensor], bits: int, block: int) -> Format:
     return Format(bits, block, all(map(suits_halves, family)))
 
 
-def uniform_format(family: Sequence[Tensor], bits: int) -> Format:
+def uniform(bits: int) -> Offer:
     """That of `--weights`."""
-    return format_for(family, bits, _BLOCKS[0] if bits < 8 else family[0].shape[-1])
+    return lambda family: [format_for(family, bits, _BLOCKS[0] if bits < 8 else family[0].shape[-1])]
 
 
-def formats_for(family: Sequence[Tensor]) -> list[Format]:
-    """All that a budget may choose among, the smallest first."""
+def formats_for(family: Sequence[Tensor], widths: Sequence[int] = WIDTHS) -> list[Format]:
+    """All that a budget may choose among."""
     length = family[0].shape[-1]
     blocks = dict.fromkeys([_BLOCKS[0], *(block for block in _BLOCKS if length % block == 0), length])
-    formats = [format_for(family, bits, block) for bits in WIDTHS for block in blocks]
+    formats = [format_for(family, bits, block) for bits in widths for block in blocks]
     floats = Format(16 if all(1e-3 < tensor.peak < 1e4 for tensor in family) else 32)  # as layout will store them
     return sorted([*formats, floats], key=lambda each: each.bytes(family[0].shape))

@@ -57,6 +57,12 @@ def test_the_size_that_a_refusal_names_is_the_least_that_can_be_met(target):
     assert least + 30_000 < most_downloaded(mixed, target) <= least + 40_000 and kl(mixed) < 1e-3
 
 
+def test_a_toy_is_never_refused_the_size_that_int4_gives_it(random):
+    model = parse("(float[9, 64] x) => (float[9, 64] y) { y = MatMul(x, w) }", w=normal(random, 64, 64))
+    plain = gpuconv.convert(model, targets=["wasm"], weights="int4")
+    assert smallest(model, targets=["wasm"]) <= most_downloaded(plain, "wasm")
+
+
 def test_calibration_and_a_budget_each_beat_plain_int4():
     plain = gpuconv.convert(MODEL, targets=["wasm"], weights="int4")
     fed = gpuconv.convert(MODEL, targets=["wasm"], weights="int4", calibrate=SEEN)
