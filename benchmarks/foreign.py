@@ -11,10 +11,13 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import gpuconv
+from benchmarks import llama
 
 MESA = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mesa-shims")
 LIBRARIES = MESA / "root/usr/lib/x86_64-linux-gnu"
@@ -24,6 +27,12 @@ _CNNS = (
     *("tflite-hand-landmark", "tflite-pose-detect", "tflite-selfie", "tfjs-blazeface", "tfjs-facemesh"),
     *("tfjs-handdetect", "tfjs-handskeleton", "tfjs-movenet", "tfjs-posenet", "tfjs-selfie", "tfjs-esrgan-x2"),
 )
+_MINILMS: dict[str, dict[str, Any]] = {
+    "minilm": {},
+    "minilm-int4": {"weights": "int4"},
+    **{f"minilm-{name}-arithmetic": {"arithmetic": name} for name in ("fp16", "int8")},
+}
+_DECODERS = ("llama-135m", "llama-1.1b-int8", "qwen-0.6b")
 
 
 @dataclass(frozen=True)
@@ -137,14 +146,19 @@ def bundle_for(name: str) -> gpuconv.Bundle:
 
     if os.path.isdir(name):
         return gpuconv.load(name)
-    if name == "minilm":
-        return gpuconv.convert(corpus.model_path(name), dims={"batch_size": (1, 32), "sequence_length": (1, 512)})
+    if name in llama.SHAPES:
+        with tempfile.TemporaryDirectory() as folder:
+            llama.write(llama.SHAPES[name]._replace(layers=2, words=8192), path := Path(folder, "model.onnx"))
+            return gpuconv.convert(path, context=2048, precision="fp16")
+    if name.startswith("minilm"):
+        dims = {"batch_size": (1, 32), "sequence_length": (1, 512)}
+        return gpuconv.convert(corpus.model_path("minilm"), dims=dims, **_MINILMS[name])
     return gpuconv.convert(corpus.model_path(name), shapes={key: x.shape for key, x in corpus.inputs(name).items()})
 
 
 def main(words: list[str]) -> int:
     failures = 0
-    for name in [word for word in words if word != "-v"] or [*_CNNS, "minilm"]:
+    for name in [word for word in words if word != "-v"] or [*_CNNS, *_MINILMS, *_DECODERS]:
         bundle, cells = bundle_for(name), []
         for compiler in COMPILERS:
             sources = kernels_for(bundle, compiler.gpu)

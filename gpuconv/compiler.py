@@ -76,7 +76,7 @@ class Scheduled:
 def _seldom_collecting() -> Iterator[None]:
     """A conversion makes millions of small objects that last, and Python would spend a third of it on those."""
     before = gc.get_threshold()
-    gc.set_threshold(max(before[0], 100_000) if before[0] else 0, *before[1:])
+    gc.set_threshold(max(before[0], 1_000_000) if before[0] else 0, *before[1:])
     try:
         yield
     finally:

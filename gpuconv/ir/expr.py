@@ -369,7 +369,10 @@ def transform(
         done[part] = result
         return result
 
-    return visit(x)
+    try:
+        return visit(x)
+    finally:
+        visit = None  # type: ignore[assignment]  # it refers to itself, and would wait for the collector
 
 
 def substituted(x: Index, values: Mapping[Any, Index]) -> Index:
@@ -404,7 +407,10 @@ def replace_loads(x: Expr, rule: Callable[[Load], Expr | None]) -> Expr:
         done[part] = result = (rule(result) if isinstance(part, Load) and isinstance(result, Load) else None) or result
         return result
 
-    return visit(x)
+    try:
+        return visit(x)
+    finally:
+        visit = None  # type: ignore[assignment]  # it refers to itself, and would wait for the collector
 
 
 def _alike(new: Sequence[Expr], old: Sequence[Expr]) -> bool:

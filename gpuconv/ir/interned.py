@@ -2,10 +2,23 @@
 
 import threading
 from typing import Any, Self
-from weakref import WeakValueDictionary
+from weakref import ref
 
-_table: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+
+class _Entry(ref):
+    __slots__ = ("key",)
+    key: tuple[Any, ...]
+
+
+_table: dict[tuple[Any, ...], _Entry] = {}  # a WeakValueDictionary would add a tenth to a conversion
 _lock = threading.RLock()
+
+
+def _forget(entry: _Entry, table: dict[tuple[Any, ...], _Entry] = _table, lock: Any = _lock) -> None:
+    """The defaults outlive the module's own names at exit."""
+    with lock:
+        if table.get(entry.key) is entry:
+            del table[entry.key]
 
 
 class Interned:
@@ -13,13 +26,16 @@ class Interned:
 
     def __new__(cls, *fields: Any) -> Self:
         key = (cls, *fields)
-        found = _table.get(key)
-        if found is None:
-            fresh = object.__new__(cls)
-            fresh._setup(*fields)
-            with _lock:
-                found = _table.setdefault(key, fresh)
-        return found
+        if (entry := _table.get(key)) is not None and (found := entry()) is not None:
+            return found
+        fresh = object.__new__(cls)
+        fresh._setup(*fields)
+        with _lock:
+            if (entry := _table.get(key)) is not None and (found := entry()) is not None:
+                return found
+            entry = _table[key] = _Entry(fresh, _forget)
+            entry.key = key
+        return fresh
 
     def _setup(self, *fields: Any, **_: Any) -> None:
         raise NotImplementedError

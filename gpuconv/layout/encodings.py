@@ -65,6 +65,8 @@ def _suits_weights(node: Weights, may_round: bool) -> bool:
         return False
     data = node.scales if isinstance(node, Quantized) else node.values()
     may_round = may_round and not (isinstance(node, Quantized) and node.zeros_in_scales)
+    if data.dtype == FLOAT16:
+        may_round = False  # there is nothing to round, and numpy is slow to compare halves
     if may_round and _LEAST < max(data.max(), -data.min()) < _MOST:
         return True
     chunks = np.nditer(data, ["external_loop", "buffered"], buffersize=_CHUNK)

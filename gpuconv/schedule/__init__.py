@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
@@ -48,6 +49,14 @@ class Schedule:
     splits: list[str]  # why each split took its axis
     piece_labels: dict[Node, str]  # such as "2 of 3"
     rewrites: Counter[str]  # how often each fired, in this stage and before
+
+
+class _Fitted(NamedTuple):
+    """A graph that has been fused, and split to fit the limits."""
+
+    graph: Graph
+    splitter: Splitter
+    fired: Counter[str]
 
 
 class Scheduler:
@@ -113,16 +122,18 @@ class Scheduler:
         graph = self.graph_for(sizes)
         work = 2 * max((ix.high(Kernel.of(node).flops) for node in graph.nodes if node.operands), default=0)
         attentions = [node for node in graph.nodes if isinstance(node, Attention)]
+        fitted: dict[Hashable, _Fitted] = {}
         arranged: dict[Hashable, Schedule] = {}
 
         def scheduled(variant: Variant) -> Schedule:
             self._progress(f"scheduling for {variant.target}", 0, None)
-            split_k = SplitK(scaled_to_halves(graph, variant), variant)
+            split_k = SplitK(scaled := scaled_to_halves(graph, variant), variant)
+            if (start := (scaled, split_k.key)) not in fitted:
+                fitted[start] = self._fit(split_k, variant)
             parts = tuple(variant.once(key_parts, node) for node in attentions if variant.once(has_few_queries, node))
             rewrites = bool(variant.tuning), DOTS in variant.features, MATRIX in variant.features
-            if (key := (split_k.key, min(most_flops(variant.gpu), work), parts, rewrites)) not in arranged:
-                fired = Counter(self._fired)
-                arranged[key] = self._arrange(split_k.apply(fired), variant, sizes, fired)
+            if (key := (start, min(most_flops(variant.gpu), work), parts, rewrites)) not in arranged:
+                arranged[key] = _arrange(fitted[start], variant, sizes)
             return _tiled(arranged[key], split_k.variant)
 
         found = list(map(scheduled, self._variants(sizes)))
@@ -136,21 +147,26 @@ class Scheduler:
             tuning = self.destination.tuning if self.destination.tuned_on in (None, gpu.like) else {}
             yield Variant(**{**settings, "tuning": tuning}, gpu=gpu, samples=samples)
 
-    def _arrange(self, graph: Graph, variant: Variant, sizes: SizeClass, fired: Counter[str]) -> Schedule:
-        graph = store_foreign_operands(fuse(own_outputs(pin_invariants(graph)), variant))
+    def _fit(self, split_k: SplitK, variant: Variant) -> _Fitted:
+        fired = Counter(self._fired)
+        graph = store_foreign_operands(fuse(own_outputs(pin_invariants(split_k.apply(fired))), variant))
         splitter = Splitter(graph, variant, self._pieces)
-        graph = splitter.run()
-        verify(graph)
-        graph, became = _with_algorithms(graph, variant, fired) if variant.traits.workgroups else (graph, {})
-        kernels = form_kernels(graph, variant)
-        if variant.traits.workgroups:  # a draw can be cut at run time, and a CPU has no watchdog
-            kernels = [part for kernel in kernels for part in in_short_dispatches(kernel, most_flops(variant.gpu))]
-        flow = Flow(graph, kernels, variant)
-        splitter.require_room(flow.steps)
-        outputs = [[Piece(became.get(p.node, p.node), p.start) for p in pieces] for pieces in splitter.outputs]
-        labels = {became.get(node, node): label for node, label in splitter.labels.items()}
-        pieces = splitter.inputs, outputs, splitter.notes, labels
-        return Schedule(variant, sizes, graph, flow.steps, flow.program, flow.loops, *pieces, fired)
+        verify(graph := splitter.run())
+        return _Fitted(graph, splitter, fired)
+
+
+def _arrange(fitted: _Fitted, variant: Variant, sizes: SizeClass) -> Schedule:
+    graph, splitter, fired = fitted.graph, fitted.splitter, Counter(fitted.fired)
+    graph, became = _with_algorithms(graph, variant, fired) if variant.traits.workgroups else (graph, {})
+    kernels = form_kernels(graph, variant)
+    if variant.traits.workgroups:  # a draw can be cut at run time, and a CPU has no watchdog
+        kernels = [part for kernel in kernels for part in in_short_dispatches(kernel, most_flops(variant.gpu))]
+    flow = Flow(graph, kernels, variant)
+    splitter.require_room(flow.steps)
+    outputs = [[Piece(became.get(p.node, p.node), p.start) for p in pieces] for pieces in splitter.outputs]
+    labels = {became.get(node, node): label for node, label in splitter.labels.items()}
+    pieces = splitter.inputs, outputs, splitter.notes, labels
+    return Schedule(variant, sizes, graph, flow.steps, flow.program, flow.loops, *pieces, fired)
 
 
 def _with_algorithms(graph: Graph, variant: Variant, fired: Counter[str]) -> tuple[Graph, dict[Node, Node]]:

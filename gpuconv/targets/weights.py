@@ -1,5 +1,6 @@
 """Packs the weights of all of a target's plans into files, one tensor at a time."""
 
+import gc
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -64,6 +65,7 @@ def pack_weights(
             shard.content += bytes(offset + size - shard.bytes >> widen)
             twins[key] = shard, offset
         places[node] = twins[key]
+        gc.collect(0)  # a load refers to itself, and so keeps the arrays that were made on the way
     for shard in shards:
         shard.blob = assets.add_blob("weights", "bin", shard.content)
     return places
