@@ -1,6 +1,6 @@
 """How faithful quantised models are, beside the peers' formats, on text and pictures that calibration did not see.
 
-Usage: python -m benchmarks.fidelity decoder|embedder|classifier [ROW...]
+Usage: python -m benchmarks.fidelity decoder|embedder|classifier|layers [ROW...]
 
 Each ROW picks the rows whose names contain it. The references are transformers and onnxruntime in float32, and ours
 are the real bundles, on WASM. `decoder` needs the package gguf and llama.cpp's llama-quantize, and `classifier` timm.
@@ -20,7 +20,7 @@ import onnxruntime
 from scipy.special import log_softmax
 
 import gpuconv
-from benchmarks import corpora
+from benchmarks import corpora, llama
 from gpuconv.bundle.pages import most_downloaded
 from gpuconv.sources import find_source
 
@@ -178,8 +178,19 @@ def classifier(folder: Path) -> None:
         report(row, most_downloaded(bundle, "wasm"), {"crops": divergence(exact, outputs(bundle, crops))})
 
 
+def layers(folder: Path) -> None:
+    """How the cost of calibrating grows, on seeded weights in SmolLM2's shape."""
+    shape, path = llama.SHAPES["llama-135m"], folder / "decoder.onnx"
+    ids = np.random.default_rng(0).integers(0, shape.words, (CALIBRATION_TOKENS // WINDOW, 1, WINDOW))
+    np.savez(samples := folder / "samples.npz", input_ids=ids)
+    for count in 4, 8, 16:
+        llama.write(shape._replace(layers=count), path, trained=True)
+        size = 23_000_000 + 2_200_000 * count  # its share of 90 MB
+        convert(f"{count} layers", path, folder, "--context=2048", f"--max-size={size}", f"--calibrate={samples}")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (decoder, embedder, classifier)}
+    parts = {part.__name__: part for part in (decoder, embedder, classifier, layers)}
     if len(sys.argv) < 2 or sys.argv[1] not in parts:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:

@@ -39,6 +39,8 @@ def _load(folder: Path, headless: bool) -> Any:
         kind = named if not headless or named.__name__.endswith("EncoderModel") else kind
     elif config.is_encoder_decoder and config.architectures and not headless:  # a class that has been renamed
         kind = transformers.AutoModelForSeq2SeqLM
+    elif config.model_type == "timm_wrapper" and config.num_labels and not headless:  # timm's configs name no class
+        kind = transformers.AutoModelForImageClassification
     # Eager attention is two products around a softmax, which the compiler fuses. It also overrules a config that
     # names a kernel to download.
     model, report = kind.from_pretrained(
