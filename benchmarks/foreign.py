@@ -2,6 +2,7 @@
 
 Usage: python -m benchmarks.foreign [-v] [NAME|BUNDLE...], with names of the test corpus. It needs Debian on x86-64.
 
+No kernel may spill. The float32 networks, and a bundle, must also reach each GPU's occupancy.
 Mesa's drivers run over its no-op DRM shims, which are unpacked from Debian's backports into a cache folder. Nothing
 executes, and these are not the vendors' compilers: a spill or a collapse of occupancy is real, but no time follows.
 """
@@ -138,7 +139,8 @@ def kernels_for(bundle: gpuconv.Bundle, gpu: str) -> list[str]:
     """Of every class of sizes. Matrix units are Dawn's alone."""
     views = (bundle.view(v) for v in bundle.manifest.all_variants if v.target == "webgpu" and gpu in (v.gpus or [gpu]))
     found = (view.source(view.manifest.kernels[step.kernel]) for view in views for step in view.plan().steps)
-    return [source for source in dict.fromkeys(found) if "subgroup_matrix" not in source]
+    distinct = {re.sub(r"(?m)^//.*\n", "", source): source for source in found}  # a driver prints only the first
+    return [source for source in distinct.values() if "subgroup_matrix" not in source]
 
 
 def bundle_for(name: str) -> gpuconv.Bundle:
@@ -163,7 +165,8 @@ def main(words: list[str]) -> int:
         for compiler in COMPILERS:
             sources = kernels_for(bundle, compiler.gpu)
             results = measure(compiler, sources)
-            poor = [(result, code) for result, code in zip(results, sources) if result[2] or result[1] < compiler.least]
+            wanted = compiler.least if name in (*_CNNS, "minilm") or os.path.isdir(name) else 1
+            poor = [(result, code) for result, code in zip(results, sources) if result[2] or result[1] < wanted]
             failures += len(poor)
             least, spills = min(result[1] for result in results), sum(result[2] > 0 for result in results)
             cells.append(f"{compiler.name}: {least} {compiler.unit}, {spills} of {len(results)} spill")

@@ -24,9 +24,12 @@ class Emitter(ABC):
         self.code = Code()
         self._depths: dict[Var, int] = {}
 
+    def new_name(self, stem: str, depth: int) -> str:
+        return self.code.fresh(stem)
+
     def variable(self, stem: str, extent: Index, text: str) -> Index:
         """Bring a number that the template computed, known to lie in [0, extent), into the index algebra."""
-        var = Var(self.code.fresh(stem), extent)
+        var = Var(self.new_name(stem, self.code.depth), extent)
         if extent != 1:
             self.declare(var.text, text, self.code.depth, UINT32, False)
         self._depths[var] = self.code.depth
@@ -56,7 +59,7 @@ class Emitter(ABC):
     def name_index(self, text: str, depth: int) -> str:
         if name := self.code.recall(text):
             return name
-        self.declare(name := self.code.fresh("ix"), text, depth, UINT32, False)
+        self.declare(name := self.new_name("ix", depth), text, depth, UINT32, False)
         return self.code.remember(text, name, depth)
 
     def _atom(self, atom: Atom) -> str:
@@ -96,7 +99,7 @@ class Emitter(ABC):
         return self.vector(x) if wide else self.value(x)
 
     def let(self, text: str, dtype: DType = FLOAT32, wide: bool = True) -> str:
-        self.declare(name := self.code.fresh("v"), text, self.code.depth, dtype, wide)
+        self.declare(name := self.new_name("v", self.code.depth), text, self.code.depth, dtype, wide)
         return name
 
     def snapshot(self, text: str, dtype: DType, wide: bool) -> Expr:

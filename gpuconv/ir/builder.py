@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuconv.caps import MAX_ELEMENTS, MAX_KNOWN_ELEMENTS, MAX_NODES, MAX_RANK
+from gpuconv.caps import MAX_CONTEXT, MAX_ELEMENTS, MAX_KNOWN_ELEMENTS, MAX_NODES, MAX_RANK
 from gpuconv.errors import InputError, ModelError, UnsupportedError, UsageError, choices
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import BOOL, INT64, DType
@@ -20,13 +20,14 @@ from gpuconv.ir.graph import Graph, Patch, ancestors
 from gpuconv.ir.index import Index, Poly, Symbol
 from gpuconv.ir.interpreter import evaluate
 from gpuconv.ir.liveness import without_dead_statements
-from gpuconv.ir.nodes import Constant, Foreign, Input, Map, Node, Operand, Reduce, neutral
+from gpuconv.ir.nodes import Constant, Foreign, Input, Map, MatMul, Node, Operand, Reduce, neutral
 from gpuconv.ir.ops import Arithmetic
 from gpuconv.ir.recorder import SMALL_ELEMENTS, Recorder
-from gpuconv.ir.shape import Shape, axes, describe, max_elements
+from gpuconv.ir.shape import Shape, axes, describe, max_elements, too_many_elements
 from gpuconv.ir.tabulation import simplest
 from gpuconv.options import Interface
 
+_WIDEST_HEAD = 1024
 _MOST_INDICES = 1 << 16  # each becomes an axis, a part or a bound
 
 
@@ -99,8 +100,8 @@ class Builder(Recorder):
             raise UnsupportedError(f"a tensor has {len(node.shape):,} axes, and the limit is {MAX_RANK}")
         for dim in node.shape:
             self.require_at_most(0, dim, f"a dimension of {describe(node.shape)} is negative")
-        if max_elements(node.shape) > MAX_ELEMENTS:
-            raise UnsupportedError(f"a tensor of shape {describe(node.shape)} has more than {MAX_ELEMENTS:,} elements")
+        if max_elements(node.shape) > MAX_ELEMENTS and not _may_be_scores(node):
+            raise UnsupportedError(too_many_elements(node.shape))
         if 0 in node.shape and node.operands:
             return Value(self, Map.of(Operand(node.shape, const(0, node.dtype)), self.sources))
         return Value(self, _evaluate_small(node) or node)
@@ -251,3 +252,10 @@ def _tabulate(elements: Sequence[Expr], shape: tuple[int, ...], dtype: DType) ->
         return choose(less(index, middle), pick(index, start, middle), pick(index, middle, stop))
 
     return Map.of(Operand.trace([len(elements)], lambda i: pick(i, 0, len(elements))).reshape(shape))
+
+
+def _may_be_scores(node: Node) -> bool:
+    """Attention never stores its scores, so they may pass the cap. If they prove to be something else, it holds."""
+    if isinstance(node, MatMul):
+        return max(map(ix.high, node.shape[-2:])) <= MAX_CONTEXT and ix.high(node.depth) <= _WIDEST_HEAD
+    return any(max_elements(source.shape) >= max_elements(node.shape) for source in node.inputs)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
+from gpuconv.caps import MAX_ELEMENTS
 from gpuconv.ir.index import Call, Index, Poly, Var, coefficients, high, product, rejoin
 
 Shape: TypeAlias = tuple[Index, ...]
@@ -93,3 +94,7 @@ def _digit(x: Index) -> tuple[Var, Index, Index] | None:
 
 def describe(shape: Sequence[Index]) -> str:
     return f"[{', '.join(map(str, shape))}]"
+
+
+def too_many_elements(shape: Sequence[Index]) -> str:
+    return f"a tensor of shape {describe(shape)} has more than {MAX_ELEMENTS:,} elements"

@@ -3,8 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from gpuconv.caps import MAX_ELEMENTS
+from gpuconv.errors import UnsupportedError
 from gpuconv.ir.graph import Graph, Rule, Uses
 from gpuconv.ir.nodes import Node
+from gpuconv.ir.shape import max_elements, too_many_elements
 from gpuconv.ir.verifier import verify
 from gpuconv.passes.affine import fold_scale_into_weights
 from gpuconv.passes.attention import recognise_attention
@@ -24,6 +27,9 @@ def simplify(graph: Graph, fired: Counter[str] | None = None) -> Graph:
     graph = clean(graph, fired, patterns)
     if (narrowed := only_rows_in_use(graph, fired)) is not graph:
         graph = clean(narrowed, fired)
+    for node in graph.nodes:
+        if max_elements(node.shape) > MAX_ELEMENTS:
+            raise UnsupportedError(too_many_elements(node.shape) + "".join(f", at {n!r}" for n in node.sources[-1:]))
     verify(graph)
     return graph
 

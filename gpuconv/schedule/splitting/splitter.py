@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import count, pairwise
 
-from gpuconv.caps import MAX_ADDED_STEPS
+from gpuconv.caps import MAX_ADDED_STEPS, MAX_ELEMENTS
 from gpuconv.errors import LimitError
 from gpuconv.ir import index as ix
 from gpuconv.ir.control import Store, with_reads
@@ -20,7 +20,7 @@ from gpuconv.ir.expr import Expr, Load
 from gpuconv.ir.graph import Graph, ancestors, with_loads
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Attention, Foreign, Input, Map, MatMul, Node, Operand, Reduce, Rows, Variable, Weights
-from gpuconv.ir.shape import axes, describe, max_elements
+from gpuconv.ir.shape import axes, describe, max_elements, too_many_elements
 from gpuconv.layout.products import expand_fully
 from gpuconv.options import Destination
 from gpuconv.schedule.fuse import epilogue_of, find_anchor
@@ -207,6 +207,8 @@ class Splitter:
 
     def _fit(self, unit: Unit, costs: Costs) -> Stored:
         node = unit.node
+        if node.max_bytes > self.capacity and max_elements(node.shape) > MAX_ELEMENTS:  # attention's scores
+            raise LimitError(f"{too_many_elements(node.shape)}, and {_name(node)} must store it; use smaller shapes")
         if isinstance(node, Foreign) and not (
             self._fits(unit) and all(isinstance(o.body, Load) for o in node.operands)
         ):

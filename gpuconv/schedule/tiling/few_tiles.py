@@ -40,7 +40,7 @@ def has_few_rows(node: Node, variant: Variant) -> bool:
 def vector_tiles(node: MatVec, variant: Variant) -> list[VectorTile]:
     """Best first."""
     right, gpu = node.rights[0], variant.gpu
-    run = 8 if stored_bits(right) <= 4 else 4
+    run = 8 if stored_bits(right) < 8 else 4
     along, runs = _lies_along_depth(right, run), -(-ix.high(node.depth) // run)
     sums = ix.high(node.shape[1]) * len(node.rights)
     vectors = variant.typical(node.shape[0] * ix.ceil_div(node.shape[2], 4))

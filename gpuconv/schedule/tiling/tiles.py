@@ -155,6 +155,7 @@ class DotTile:
     rows: int
     columns: int
     rounded: bool  # the rows are in blocks with scales, and not the model's own bytes
+    words: int = 8  # of a step, in each trip of an inner loop. A driver that emulates dots unpacks all of those at once
 
     @property
     def height(self) -> int:

@@ -105,11 +105,11 @@ def uses_dots(node: Node, variant: Variant) -> bool:
 
 def dot_tiles(node: MatMul, variant: Variant) -> list[DotTile]:
     """Best first."""
-    sizes, limits = _sizes(node, variant), variant.limits
-    shapes = product((8, 16), (8, 16), *(((2, 4), (4,)) if variant.gpu.registers < 128 else ((2, 4, 8), (4, 8))))
+    sizes, limits, frugal = _sizes(node, variant), variant.limits, variant.gpu.registers < 128
+    shapes = product((8, 16), (8, 16), *(((2, 4), (4,)) if frugal else ((2, 4, 8), (4, 8))))
     times = {
         tile: sum(_time(tile, size, 1, variant) for size in sizes)
-        for tile in (DotTile(down, across, rows, columns, is_rounded(node)) for down, across, rows, columns in shapes)
+        for tile in (DotTile(a, b, c, d, is_rounded(node), 2 if frugal else 8) for a, b, c, d in shapes)
         if tile.threads <= limits.max_workgroup_invocations and tile.workgroup_bytes <= limits.max_workgroup_bytes
     }
     return sorted(times, key=lambda tile: round(times[tile], 6))

@@ -1,5 +1,6 @@
 """Products by int8 dot products, four steps of K to an instruction. A step of the loop is a block of 32."""
 
+from contextlib import nullcontext
 from functools import partial, reduce
 
 from gpuconv.ir import index as ix
@@ -81,21 +82,36 @@ class _Dots:
     def _multiply(self) -> None:
         raise NotImplementedError
 
-    def _read_right(self) -> list[list[str]]:
-        columns = [self.x + c * self.tile.across for c in self.columns]
-        return [[self.shader.let(self._right(line, column)) for line in range(self.right_lines)] for column in columns]
+    def _add_dots(self, function: str, stem: str) -> None:
+        """Add a block's dot products to the variables STEMr_c, which each have four columns."""
+        shader, tile = self.shader, self.tile
+        trips = _WORDS // tile.words
+        # The bound hides that it is constant, or the driver would unroll the loop.
+        with (
+            shader.code.block(f"for (var trip = 0u; trip < {trips}u + workgroup.z; trip++) {{")
+            if trips > 1
+            else nullcontext()
+        ):
+            first = shader.variable("word", trips, "trip") * tile.words
+            words = [first + n for n in range(tile.words)]
+            rights = [[shader.let(self._right(word, self.x + c * tile.across)) for word in words] for c in self.columns]
+            for r in self.rows:
+                lines = {word // 4: self._left(self.y + r * tile.down, word // 4) for word in words}
+                lines = {line: shader.let(text) for line, text in lines.items()} if trips == 1 else lines
+                left = [shader.let(f"{lines[word // 4]}[{shader.index(word % 4)}]") for word in words]
+                for c, right in enumerate(rights):
+                    name = f"{stem}{r}_{c}"
+                    lanes = (
+                        [f"{name}.{n}", *(f"{function}({a}, {b}.{n})" for a, b in zip(left, right))] for n in "xyzw"
+                    )
+                    self.line(f"{name} = vec4({', '.join(' + '.join(terms) for terms in lanes)});")
+                if trips == 1:
+                    self._after_row(r)
+        for r in self.rows if trips > 1 else ():
+            self._after_row(r)
 
-    def _read_left(self, r: int) -> list[str]:
-        return [self.shader.let(self._left(self.y + r * self.tile.down, line)) for line in range(self.left_lines)]
-
-    @staticmethod
-    def _dots(function: str, start: str, left: list[str], right: list[str]) -> str:
-        """Of a block, for four columns. `start` is formatted with the lane."""
-        words = [f"{left[n // 4]}.{'xyzw'[n % 4]}" for n in range(_WORDS)]
-        lanes = (
-            [start.format(lane), *(f"{function}({a}, {b}.{lane})" for a, b in zip(words, right))] for lane in "xyzw"
-        )
-        return f"vec4({', '.join(' + '.join(terms) for terms in lanes)})"
+    def _after_row(self, r: int) -> None:
+        """Called once the row has all its dot products."""
 
     def _store(self) -> None:
         shader, tile = self.shader, self.tile
@@ -150,16 +166,19 @@ class _Rounded(_Dots):
         self._store()
 
     def _multiply(self) -> None:
-        rights = self._read_right()
+        columns, lines = [self.x + c * self.tile.across for c in self.columns], range(_WORDS, self.right_lines)
+        self._factors = [[self.shader.let(f"bitcast<vec4<f32>>({self._right(n, c)})") for n in lines] for c in columns]
         for r in self.rows:
-            left = self._read_left(r)
-            scale, total = (f"bitcast<f32>({left[2]}.{lane})" for lane in "xy")
-            for c, right in enumerate(rights):
-                dots = self._dots("dot4I8Packed", f"{_LIFT}i", left, right[:_WORDS])
-                value = f"(bitcast<vec4<f32>>({dots}) - 12582912.0f) * {scale}"
-                self.line(f"sum{r}_{c} = fma({value}, bitcast<vec4<f32>>({right[_WORDS]}), sum{r}_{c});")
-                if not self.folded:
-                    self.line(f"sum{r}_{c} += {total} * bitcast<vec4<f32>>({right[-1]});")
+            self.line(" ".join(f"var block{r}_{c} = vec4({_LIFT}i);" for c in self.columns))
+        self._add_dots("dot4I8Packed", "block")
+
+    def _after_row(self, r: int) -> None:
+        own = self.shader.let(f"bitcast<vec4<f32>>({self._left(self.y + r * self.tile.down, 2)})")
+        for c, (scale, *offset) in enumerate(self._factors):
+            value = f"(bitcast<vec4<f32>>(block{r}_{c}) - 12582912.0f) * {own}.x"
+            self.line(f"sum{r}_{c} = fma({value}, {scale}, sum{r}_{c});")
+            if offset:
+                self.line(f"sum{r}_{c} += {own}.y * {offset[0]};")
 
 
 class _Exact(_Dots):
@@ -206,11 +225,7 @@ class _Exact(_Dots):
         with shader.below("item", self.thread, tile.width // 4) as column:
             for name in (shader.let(self._right(line, column)) for line in range(_WORDS)):
                 self.line(f"column_sums += vec4({', '.join(f'dot4U8Packed({name}.{n}, {ones})' for n in 'xyzw')});")
-        rights = self._read_right()
-        for r in self.rows:
-            left = self._read_left(r)
-            for c, right in enumerate(rights):
-                self.line(f"sum{r}_{c} = {self._dots('dot4U8Packed', f'sum{r}_{c}.{{}}', left, right)};")
+        self._add_dots("dot4U8Packed", "sum")
 
     def _result(self, r: int, c: int, m: Index, n: Index) -> Expr:
         tile, a = self.tile, self._bytes(m, 0)

@@ -175,7 +175,8 @@ class _Gemm:
                 shader.enable("f16")
                 shader.code.line(" ".join(f"var half_{name} = {_HALVES}();" for name in row))
             for part in range(k_vectors // tile.slices):
-                self._multiply_staged(part)
+                with shader.code.block("{"):
+                    self._multiply_staged(part)
             for row in self.sums * tile.half:
                 shader.code.line(" ".join(f"{name} += vec4<f32>(half_{name});" for name in row))
             shader.barrier()
@@ -188,8 +189,10 @@ class _Gemm:
         columns = [self.x + column * tile.across for column in range(tile.columns // 4)]
         vectors = [] if tile.k_major else [let(self._left(row, k_vector)) for row in rows]
         for step, lane in enumerate("xyzw"):
-            left = [f"{name}.{lane}" for name in vectors] or [let(self._left(row, 4 * k_vector + step)) for row in rows]
-            self._multiply(left, [let(self._right(self.slice, 4 * part + step, column)) for column in columns])
+            with self.shader.code.block("{"):
+                k = 4 * k_vector + step
+                left = [f"{name}.{lane}" for name in vectors] or [let(self._left(row, k)) for row in rows]
+                self._multiply(left, [let(self._right(self.slice, 4 * part + step, column)) for column in columns])
 
     def _store(self, row: Index, column: Index, text: str) -> None:
         shader = self.shader

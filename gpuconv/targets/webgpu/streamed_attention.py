@@ -88,12 +88,13 @@ class _Streamed:
             q.fetch(following)
             k.fetch(following)
             for d in range(_CHUNK):
-                keys = [shader.let(shader.element("right", j * _CHUNK + d, self.x)) for j in range(4)]
-                features = [shader.let(f"vec4({', '.join(f'{key}.{lane}' for key in keys)})") for lane in _LANES]
-                for r in self.rows:
-                    query = shader.let(shader.element("left", r * _CHUNK + d, self.y))
-                    terms = (f"dot{r} = fma(vec4({query}.{n}), {name}, dot{r});" for n, name in zip(_LANES, features))
-                    self.line(" ".join(terms))
+                with shader.code.block("{"):
+                    keys = [shader.let(shader.element("right", j * _CHUNK + d, self.x)) for j in range(4)]
+                    features = [shader.let(f"vec4({', '.join(f'{key}.{n}' for key in keys)})") for n in _LANES]
+                    for r in self.rows:
+                        query = shader.let(shader.element("left", r * _CHUNK + d, self.y))
+                        terms = (f"dot{r} = fma(vec4({query}.{n}), {x}, dot{r});" for n, x in zip(_LANES, features))
+                        self.line(" ".join(terms))
             shader.barrier()
 
     def _shared(self, own: list[str], form: str) -> list[str]:
@@ -136,9 +137,10 @@ class _Streamed:
             with shader.below("next", j + 1, 4) as following:
                 v.fetch(step * 4 + following)
             for key in range(tile.across):
-                quads = [shader.let(self._by_key(key, n)) for n in self.quads]
-                for c in self.columns:
-                    value = shader.let(shader.element("right", key * tile.columns + c, self.x))
-                    weights4 = (f"vec4({quads[r // 4]}.{_LANES[r % 4]})" for r in self.rows)
-                    self.line(" ".join(f"sum{r}_{c} = fma({w}, {value}, sum{r}_{c});" for r, w in enumerate(weights4)))
+                with shader.code.block("{"):
+                    quads = [shader.let(self._by_key(key, n)) for n in self.quads]
+                    for c in self.columns:
+                        value = shader.let(shader.element("right", key * tile.columns + c, self.x))
+                        fours = enumerate(f"vec4({quads[r // 4]}.{_LANES[r % 4]})" for r in self.rows)
+                        self.line(" ".join(f"sum{r}_{c} = fma({w}, {value}, sum{r}_{c});" for r, w in fours))
             shader.barrier()

@@ -29,6 +29,12 @@ class Wgsl(BraceEmitter):
     def type_name(self, dtype: DType, wide: bool) -> str:
         return type_name(dtype, wide)
 
+    def new_name(self, stem: str, depth: int) -> str:
+        return self.code.local(stem, depth)
+
+    def let(self, text: str, dtype: DType = FLOAT32, wide: bool = True) -> str:
+        return text if text[:1] == "v" and text[1:].isdigit() else super().let(text, dtype, wide)  # a constant already
+
     def declare(self, name: str, text: str, depth: int, dtype: DType, wide: bool) -> None:
         self.code.line(f"let {name} = {text};", depth)
 
