@@ -15,7 +15,7 @@ _PLACEHOLDERS = {
 _OTHER_FORMATS = {
     rb"\x89HDF": f"is an HDF5 file, such as a Keras model; {_FROM_TENSORFLOW}",
     rb"\x80[\x02-\x05]": f"is a pickle, such as a PyTorch checkpoint; {_FROM_TORCH}",
-    rb'.{4}\0{4}\{"': "is a safetensors checkpoint, which has weights but no graph; export the model to ONNX first",
+    rb'.{4}\0{4}\{"': "is a safetensors checkpoint, with no graph; give the folder or the hf: name that has its config",
     rb"GGUF": "is a GGUF checkpoint, which has weights but no graph; export the model to ONNX first",
     rb".{4}ORTM": "is in onnxruntime's own format; give the .onnx file that it was made from",
     rb"\x93NUMPY": "is a numpy array, not a model; an array goes after --input NAME=",

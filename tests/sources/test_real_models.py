@@ -1,6 +1,8 @@
 """Models on Hugging Face convert and pass `verify` with no flag beyond their name."""
 
+import numpy as np
 import pytest
+import skimage.data
 
 import gpuconv
 from gpuconv.cli import main
@@ -48,3 +50,41 @@ def test_a_prompt_gets_transformers_greedy_answer(name, prompt, capsys):
     text = prompt if isinstance(prompt, str) else prompt[0]["content"]
     assert main(["run", f"hf:{name}", "--prompt", text, "--max-tokens", "48"]) == 0
     assert capsys.readouterr().out == greedy(name, prompt, most=48) + "\n"
+
+
+@pytest.mark.sweep
+def test_whisper_gives_transformers_greedy_tokens():
+    """Of a rising tone, for want of speech. Nothing is suppressed on either side."""
+    import transformers
+
+    name, time = "openai/whisper-tiny", np.arange(48000, dtype=np.float32) / 16000
+    audio = np.sin(2 * np.pi * 220 * 2 ** np.floor(3 * time).clip(0, 3) * time) * (1 - 3 * time % 1) / 4
+    processor = transformers.AutoProcessor.from_pretrained(name)
+    start = processor.tokenizer.convert_tokens_to_ids(
+        ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
+    )
+    model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(name)
+    features = processor(audio, sampling_rate=16000, return_tensors="pt").input_features
+    model.generation_config.update(suppress_tokens=None, begin_suppress_tokens=None)
+    expected = model.generate(features, language="en", task="transcribe", max_new_tokens=24)[0].tolist()
+    with gpuconv.Session(gpuconv.convert(f"hf:{name}", targets=["wasm"])) as session:
+        found = list(session.generate(start, source={"audio": audio[None]}, temperature=0, max_tokens=24))
+    assert found == expected and len(found) > 1
+
+
+@pytest.mark.sweep
+def test_dinov2_sees_a_picture_as_its_own_processor_does():
+    import torch
+    import transformers
+    from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+    name = "facebook/dinov2-small"
+    processor = AutoImageProcessor.from_pretrained(name, backend="pil")
+    model = transformers.AutoModel.from_pretrained(name)
+    with gpuconv.Session(gpuconv.convert(f"hf:{name}", targets=["wasm"])) as session, torch.no_grad():
+        for picture in skimage.data.astronaut(), skimage.data.chelsea(), skimage.data.coffee(), skimage.data.rocket():
+            expected = model(**processor(picture, return_tensors="pt")).pooler_output[0].numpy()
+            found = session.run({"pixel_values": picture})["pooler_output"][0]
+            cosine = found @ expected / np.linalg.norm(found) / np.linalg.norm(expected)
+            print("COS", cosine)
+            assert cosine >= 0.995

@@ -78,6 +78,19 @@ def test_a_name_gives_the_repositorys_own_graph_and_is_recorded(hub, capsys):
     }
 
 
+def test_weights_that_the_client_moved_to_its_shared_blobs_are_read(hub, tmp_path):
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store  # what it does with a Xet file
+
+    snapshot, cache = Path(snapshot_download(NAME)), tmp_path / "hub"
+    for number, file in enumerate((snapshot / "onnx").iterdir()):
+        size, blob = file.stat().st_size, str(file.resolve())
+        publish_blob_to_shared_store(blob_path=blob, xet_hash=f"{number:064}", cache_dir=cache, expected_size=size)
+        assert file.resolve().is_relative_to(cache / "blobs")
+    assert main(["verify", f"hf:{NAME}", *WASM]) == 0
+    assert main(["verify", str(snapshot / "onnx/model.onnx"), *WASM, "--dim=texts=2", "--dim=length=3"]) == 0
+
+
 def test_what_was_downloaded_works_offline(hub, monkeypatch, refusal):
     expected = gpuconv.convert(f"hf:{NAME}").files()
     hub.shutdown()
