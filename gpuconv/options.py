@@ -57,6 +57,7 @@ class Interface:
     entries: Mapping[str, Any] = field(default_factory=dict)  # more models for the same bundle, by their names
     context: int | None = None  # the model is a decoder, with a cache of this many tokens
     stop_tokens: tuple[int, ...] = ()
+    suppressed: Mapping[int, int] = field(default_factory=dict)  # tokens, and for how many steps each is never drawn
     made: Mapping[str, tuple[Range, ...]] = field(default_factory=dict)  # the shapes of the other entries' outputs
     all_logits: bool = False  # the decoder gives every position's, and has no sampler
     priming: bool = False  # the decoder is imported for what its first step computes from the source

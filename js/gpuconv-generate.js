@@ -120,7 +120,7 @@ export async function* generate(model, changes, ids, options = {}) {
     }
     for (const [count, share] of temperature ? [[topK, 1], [0, topP]] : []) {
       if ((count && count < vocabulary) || share < 1) {
-        logits = (await run("sample.filter", { logits, settings: floats(temperature, count, share) }, { kept: shape })).kept;
+        logits = (await run("sample.filter", { logits, settings: floats(temperature, count, share, number) }, { kept: shape })).kept;
       }
     }
     const inputs = { logits, temperature: floats(temperature), seed: { data: Uint32Array.of(seed, number), shape: [2] } };

@@ -65,7 +65,8 @@ def _import_decoder(model: Any, interface: Interface) -> dict[str, Graph]:
     logits, decoder = decoder.outputs.get(names.LOGITS), finish_decoder(decoder, made())
     if logits and interface.all_logits:
         return {MAIN: dataclasses.replace(decoder, outputs={**decoder.outputs, names.LOGITS: logits}), **others}
-    return {MAIN: decoder, **others, **sampler(ix.high(decoder.outputs[names.LOGITS].shape[-1]))}
+    words = ix.high(decoder.outputs[names.LOGITS].shape[-1])
+    return {MAIN: decoder, **others, **sampler(words, interface.suppressed)}
 
 
 def _shared(interface: Interface) -> Interface:

@@ -161,7 +161,7 @@ class _Sampler:
             logits = np.asarray(row, np.float32)[None, None]
         for count, share in (how.top_k, 1.0), (0, how.top_p):
             if how.temperature and (0 < count < self._decoder.vocabulary or share < 1):
-                settings = _floats(how.temperature, count, share)
+                settings = _floats(how.temperature, count, share, step)
                 logits = run("sample.filter", {"logits": logits, "settings": settings})["kept"]
         inputs = {"logits": logits, "temperature": _floats(how.temperature), "seed": np.array([self._seed, step])}
         return run("sample.draw", inputs)["token"]

@@ -1,9 +1,11 @@
 """Chooses ranges, the context and the picture's preprocessing from a repository's configs."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gpuconv.caps import MAX_CONTEXT
 from gpuconv.importers import detect_format
 from gpuconv.importers.decoders.names import is_past
 from gpuconv.options import Range, ShapeSpec
@@ -16,6 +18,7 @@ from gpuconv.sources.text import generation_config
 _MOST_TEXTS, _MOST_TOKENS, _MOST_CONTEXT, _MOST_SECONDS = 16, 512, 2048, 30
 _POSITIONS = ("max_target_positions", "max_position_embeddings", "n_positions", "max_seq_len")
 _TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
+_SUPPRESSED = ("begin_suppress_tokens", 1), ("suppress_tokens", MAX_CONTEXT)  # each with the steps that it lasts
 _BICUBIC = 3  # Pillow's number for it
 
 Axes = Sequence[tuple[str, Range]]  # a name for each axis of an input, in case the file has none, and its range
@@ -41,11 +44,12 @@ def choose_defaults(graphs: Graphs) -> Defaults:
     if not is_decoder:
         return Defaults(inputs, shapes, dims, images)
     context = min(_positions(graphs.config(CONFIG)) or _MOST_CONTEXT, _MOST_CONTEXT)
-    stops = generation_config(graphs).get("eos_token_id", [])
+    generation = generation_config(graphs)
+    stops = generation.get("eos_token_id", [])
+    stops = tuple(stops if isinstance(stops, list) else [stops])
+    suppressed = {operator.index(token): steps for key, steps in _SUPPRESSED for token in generation.get(key, [])}
     entries = {"encode": graphs.encoder} if graphs.encoder else {}
-    return Defaults(
-        inputs, shapes, dims, images, entries, context, tuple(stops if isinstance(stops, list) else [stops])
-    )
+    return Defaults(inputs, shapes, dims, images, entries, context, stops, suppressed)
 
 
 def _axes(name: str, graphs: Graphs, processor: Mapping[str, Any]) -> Axes:

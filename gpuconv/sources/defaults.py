@@ -19,6 +19,7 @@ class Defaults:
     entries: Mapping[str, Path] = field(default_factory=dict)
     context: int | None = None
     stop_tokens: tuple[int, ...] = ()
+    suppressed: Mapping[int, int] = field(default_factory=dict)
 
     def pictures(self, given: Any) -> Any:
         """`image_inputs`, with the settings that it leaves out filled in. None stands for all that there are."""
@@ -40,7 +41,8 @@ class Defaults:
         dims = {name: sizes for name, sizes in self.dims.items() if name not in resized}
         entries = {**({} if given.outputs else self.entries), **given.entries}
         dims = dims if entries or not self.entries else {}  # they are the encoder's
-        whole = dataclasses.replace(given, shapes=shapes, dims={**dims, **given.dims}, entries=entries)
+        dims |= given.dims
+        whole = dataclasses.replace(given, shapes=shapes, dims=dims, entries=entries, suppressed=self.suppressed)
         if context is None and not given.state and not given.outputs:
             context = self.context
         return whole.as_decoder(context, stop_tokens or (() if context is None else self.stop_tokens))

@@ -258,6 +258,20 @@ def test_a_decoders_own_graph_is_taken_only_if_it_keeps_a_cache(monkeypatch, ref
     assert bundle.manifest.text
 
 
+def test_suppressed_tokens_are_never_drawn():
+    onnx.save((decoder := Decoder(layers=1, words=len(WORDS))).model, "repo/onnx/model.onnx")
+    [best] = decoder.greedy([5, 6], 1)
+    allowed = [best, (best + 1) % len(WORDS)]
+    others = [word for word in range(len(WORDS) + 9) if word not in allowed]
+    config = {"suppress_tokens": others, "begin_suppress_tokens": [best]}
+    Path("repo/generation_config.json").write_text(json.dumps(config))
+    with gpuconv.Session(gpuconv.convert("repo", targets=["wasm"])) as session:
+        for settings in {"temperature": 0}, {"top_k": 1}, {"top_p": 0.01}, {"temperature": 1e4}:
+            first, *rest = session.generate([5, 6], max_tokens=20, seed=0, **settings)
+            assert first == allowed[1] and set(rest) <= set(allowed)
+        assert set(rest) == set(allowed)  # the hottest draws all that may be drawn
+
+
 def test_jobs_that_want_one_export_make_it_once_and_old_ones_go():
     made, old, mine = [], Path(f"cache/exports/old-{'0' * 24}"), Path("cache/exports/mine")
     for folder in old, mine:

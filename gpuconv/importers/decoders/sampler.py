@@ -1,7 +1,11 @@
 """The sampler, as small graphs from logits to logits and at last to a token. A run chains only those that it needs."""
 
 import math
+from collections.abc import Mapping
 
+import numpy as np
+
+from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Builder, Value
 from gpuconv.ir.dtypes import FLOAT32, INT32, UINT32
@@ -14,16 +18,24 @@ _WAYS, _ROUNDS = 16, 6  # of the search for a threshold, which takes far fewer d
 _SPAN = 32  # a word this far below the best has a chance of 1e-14
 
 
-def sampler(words: int) -> dict[str, Graph]:
+def sampler(words: int, suppressed: Mapping[int, int]) -> dict[str, Graph]:
+    """`suppressed` gives some words, and for how many of the first steps each is ruled out."""
     graphs = {}
     for name, stage in ("sample.penalize", _penalize), ("sample.filter", _filter), ("sample.draw", _draw):
         builder = Builder()
         builder.source = name
-        graphs[name] = builder.finish(stage(builder, builder.input("logits", (1, 1, words), FLOAT32)))
+        graphs[name] = builder.finish(stage(builder, builder.input("logits", (1, 1, words), FLOAT32), suppressed))
     return graphs
 
 
-def _penalize(builder: Builder, logits: Value) -> dict[str, Value]:
+def _suppress(builder: Builder, logits: Value, suppressed: Mapping[int, int], step: Expr) -> Value:
+    if not suppressed:
+        return logits
+    steps = builder.constant(np.array([suppressed.get(word, 0) for word in range(ix.high(logits.shape[-1]))]), INT32)
+    return builder.map(logits.shape, lambda *i: ops.where(step.cast(INT32) < steps[i[-1]], -math.inf, logits[i]))
+
+
+def _penalize(builder: Builder, logits: Value, _: Mapping[int, int]) -> dict[str, Value]:
     """`used` marks the words of the text, short of its last token."""
     used, token = builder.input("used", logits.shape, INT32), builder.input("token", (1, 1), INT32)
     penalty = builder.input("penalty", (1,), FLOAT32)
@@ -34,10 +46,11 @@ def _penalize(builder: Builder, logits: Value) -> dict[str, Value]:
     return {"kept": ops.where(marks > 0, lowered, logits), "marks": marks}
 
 
-def _filter(builder: Builder, logits: Value) -> dict[str, Value]:
+def _filter(builder: Builder, logits: Value, suppressed: Mapping[int, int]) -> dict[str, Value]:
     """Keeps the fewest of the best words that reach a count, or with a count of 0 a share of the probability."""
-    settings, words = builder.input("settings", (3,), FLOAT32), logits.shape[-1:]
-    temperature, count, share = (settings[n] for n in range(3))
+    settings, words = builder.input("settings", (4,), FLOAT32), logits.shape[-1:]
+    temperature, count, share, number = (settings[n] for n in range(4))
+    logits = _suppress(builder, logits, suppressed, number)
     best = builder.reduce("max", (), words, lambda word: logits[0, 0, word])
     gaps = builder.map(words, lambda word: ops.minimum((best[()] - logits[0, 0, word]) / temperature, _SPAN))
     ranks = ops.minimum(gaps * (_WAYS**_ROUNDS / _SPAN), _WAYS**_ROUNDS - 1).cast(INT32)
@@ -56,10 +69,10 @@ def _filter(builder: Builder, logits: Value) -> dict[str, Value]:
     return {"kept": ops.where(ranks <= low, logits, -math.inf)}
 
 
-def _draw(builder: Builder, logits: Value) -> dict[str, Value]:
+def _draw(builder: Builder, logits: Value, suppressed: Mapping[int, int]) -> dict[str, Value]:
     """The best word after Gumbel noise is a draw from the softmax. `seed` is the caller's, and the step's number."""
     temperature, seed = builder.input("temperature", (1,), FLOAT32), builder.input("seed", (2,), UINT32)
-    words = logits.shape[-1:]
+    logits, words = _suppress(builder, logits, suppressed, seed[1]), logits.shape[-1:]
     key = scramble(builder.map((), lambda: seed[0]) ^ scramble(builder.map((), lambda: seed[1] + 0x9E3779B9)))
     bits = scramble(scramble(builder.map(words, lambda word: index_value(word, UINT32) ^ 0x9E3779B9)) ^ key)
     # An exponential variate, whose smallest values decide. Those must not come from a logarithm near 1.
