@@ -48,6 +48,7 @@ class Compiler:
     driver: str
     settings: dict[str, str]
     patterns: tuple[str, str, str]
+    halves: bool = True  # whether wgpu offers shader-f16 on it
 
 
 COMPILERS = (
@@ -63,6 +64,7 @@ COMPILERS = (
     Compiler(
         *("Adreno 740", "mobile", 8, "waves", "freedreno", "freedreno", {"FD_GPU_ID": "740", "IR3_SHADER_DEBUG": "cs"}),
         (r"(\d+) full", r"(\d+) max_waves", r"(?s)^.*?\bstp\.[a-z](\d+)"),
+        halves=False,
     ),
 )
 
@@ -163,7 +165,7 @@ def main(words: list[str]) -> int:
     for name in [word for word in words if word != "-v"] or [*_CNNS, *_MINILMS, *_DECODERS]:
         bundle, cells = bundle_for(name), []
         for compiler in COMPILERS:
-            sources = kernels_for(bundle, compiler.gpu)
+            sources = [s for s in kernels_for(bundle, compiler.gpu) if compiler.halves or "enable f16" not in s]
             results = measure(compiler, sources)
             wanted = compiler.least if name in (*_CNNS, "minilm") or os.path.isdir(name) else 1
             poor = [(result, code) for result, code in zip(results, sources) if result[2] or result[1] < wanted]

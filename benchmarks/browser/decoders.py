@@ -53,7 +53,22 @@ def measure(name: str, site: Path, _: object) -> dict[str, Any]:
         row[side] = call(site, "/pages/decoders.js", "onnxruntime", shape._asdict(), _prompt(name), steps, steps == 1)
     for result in row.values():
         result["error"] = error(np.float32(result.pop("logits")), np.load(site / "y.npy"))
+    row["shipped"]["memory"] = _memory(shape, site)
     return row
+
+
+def _memory(shape: llama.Shape, site: Path) -> float:
+    """What all plans hold at once with a full cache, over the file and that cache."""
+    bundle = gpuconv.load(site / "bundle")
+    variants = [v for v in bundle.manifest.all_variants if "discrete" in (v.gpus or ["discrete"])]
+    plans = {(v.entry, v.reach): bundle.view(v).plan() for v in variants if len(v.requires.features) < 3}
+    pools = {
+        (pool.blob, pool.name) if pool.role in ("weights", "state") else (key, number): pool.bytes
+        for key, plan in plans.items()
+        for number, pool in enumerate(plan.pools)
+    }
+    cache = 4 * shape.layers * shape.shared * shape.head * llama.CONTEXT
+    return sum(pools.values()) / ((site / "model").stat().st_size + cache)
 
 
 def show(name: str, row: dict[str, Any]) -> None:
@@ -67,7 +82,8 @@ def show(name: str, row: dict[str, Any]) -> None:
         f"at {n}": x for n, x in own["depths"].items()
     }
     shown = ", ".join(f"{key} {rate:.0f} ({rate / peer['loop']:.1f}×)" for key, rate in rates.items())
-    print(f"  decode: peer {peer['loop']:.0f}, {shown}; GPU {own['stepGpu']:.2f} ms a step", flush=True)
+    print(f"  decode: peer {peer['loop']:.0f}, {shown}; GPU {own['stepGpu']:.2f} ms a step")
+    print(f"  holds {own['memory']:.2f}× its file and its cache", flush=True)
 
 
 def faults(name: str, row: dict[str, Any]) -> list[str]:

@@ -96,8 +96,9 @@ def call(site: Path, module: str, function: str, *arguments: object, seconds: fl
                 super().do_GET()
 
         def do_POST(self) -> None:
-            results.put(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            result = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             self.say("")
+            results.put(result)
 
         def log_message(self, *_: object) -> None:
             pass

@@ -34,7 +34,11 @@ def test_reductions_with_subgroups_and_without(name):
 def test_float16_arithmetic_is_only_for_those_who_ask(random):
     graph, feed = trace(lambda x: dense(*normalised(x)), normal(random, 70, 600))
     exact = run(bundle_of(graph), feed, [], "")
-    assert 1e-4 < error(run(bundle_of(graph, arithmetic="fp16"), feed, [HALF], "vec4<f16>"), exact) < 3e-3
+    assert (
+        1e-4
+        < error(run(bundle_of(graph, arithmetic="fp16", gpu="integrated"), feed, [HALF], "vec4<f16>"), exact)
+        < 3e-3
+    )
     assert not any(
         HALF in v.requires.features for v in bundle_of(graph, precision="fp16", gpu="mobile").manifest.variants
     )

@@ -41,9 +41,11 @@ def vector_tiles(node: MatVec, variant: Variant) -> list[VectorTile]:
     """Best first."""
     right, gpu = node.rights[0], variant.gpu
     run = 8 if stored_bits(right) < 8 else 4
-    along, runs = _lies_along_depth(right, run), -(-ix.high(node.depth) // run)
-    sums = ix.high(node.shape[1]) * len(node.rights)
+    along, sums = _lies_along_depth(right, run), ix.high(node.shape[1]) * len(node.rights)
     vectors = variant.typical(node.shape[0] * ix.ceil_div(node.shape[2], 4))
+    wide = not along and vectors >= 8 * gpu.units  # enough for each workgroup to read whole lines of memory
+    run = 8 if wide and sums == 1 and gpu.registers >= 128 else run
+    runs = -(-ix.high(node.depth) // run)
     tiles = [
         VectorTile(threads // slices, slices, columns, run, along)
         for threads, slices, columns in product((64, 128, 256), (2, 4, 8, 16, 32, 64, 128, 256), (1, 2, 4))
@@ -57,8 +59,8 @@ def vector_tiles(node: MatVec, variant: Variant) -> list[VectorTile]:
     least, most = (8, 256) if along else (4, 64)
     slices = max(min(power_of_two_above(busy * columns / vectors), power_of_two_below(max(runs // 2, 1)), most), least)
     threads = max(128, slices * (1 if along else 4))
-    if not along and (span := min(vectors // gpu.units, 16)) >= 8:  # there is enough to read whole lines of memory
-        columns, slices = 1 + (span == 16 and sums == 1), min(power_of_two_below(max(runs // 4, 4)), 32)
+    if wide:
+        slices = min(power_of_two_below(max(runs // 2, 4)), 32)
         threads = max(128, 8 * slices)
 
     def distance(tile: VectorTile) -> tuple[int, ...]:

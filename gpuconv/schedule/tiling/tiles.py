@@ -237,7 +237,10 @@ class VectorTile:
     run: int
     along: bool
     subgroups: bool = field(default=False, compare=False)
-    shuffles = True
+
+    @property
+    def shuffles(self) -> bool:
+        return self.along or self.across <= 4
 
     @property
     def threads(self) -> int:

@@ -14,6 +14,7 @@ from gpuconv.target import DOTS, MATRIX
 
 _PLAIN_SHARE = 0.5  # of the GPU's float32 peak, for register tiles
 _STEP_US = 0.25  # the least that a step of K takes, since it waits for memory
+_UNIT_BYTES, _UNIT_REGISTERS = 48 << 10, 1 << 16  # that the workgroups on one compute unit share
 _PARTS = (1, 2, 3, 4, 6, 8)
 _SMALL = 1 << 12
 
@@ -46,14 +47,19 @@ def _time(tile: DotTile | MatrixTile, sizes: tuple[int, ...], parts: int, varian
     (count, m, n, k), gpu = sizes, variant.gpu
     staged, held = 1 / tile.height + 1 / tile.width, 1 / tile.rows + 1 / tile.columns
     if isinstance(tile, MatrixTile):
-        depth, dearness = tile.depth, 0.02 + 4.5 * staged + 0.24 * held + 2.4 / tile.depth
+        depth, dearness = tile.depth, 4.6 * staged + 0.25 * held + 2.1 / tile.depth
+        registers = tile.threads * (64 + 8 * tile.rows * tile.columns)
+        resident = max(min(_UNIT_BYTES // tile.workgroup_bytes, _UNIT_REGISTERS // registers), 1)
     else:
-        depth, dearness = BLOCK, 0.39 + 2.5 * staged + 0.8 * held
+        depth, dearness, resident = BLOCK, 0.39 + 2.5 * staged + 0.8 * held, 1 << 20
     groups, steps = parts * count * -(-m // tile.height) * -(-n // tile.width), -(-k // (parts * depth))
     each = 2 * tile.height * tile.width * depth * gpu.units / (gpu.tflops * 1e6) * dearness
     alone = max(each * 100 / tile.threads, _STEP_US)  # too few threads cannot hide their waits
     adding = 2 * gpu.dispatch_us + 6 * (parts + 1) * count * m * n / (gpu.gb_per_s * 1e3) if parts > 1 else 0
-    return (steps + 1) * math.hypot(-(-groups // gpu.units) * each, alone) + adding
+    full, rest = divmod(-(-groups // gpu.units), resident)
+    return (steps + 1) * (
+        full * math.hypot(resident * each, alone) + bool(rest) * math.hypot(rest * each, alone)
+    ) + adding
 
 
 def matrix_choices(node: MatMul, variant: Variant, *, may_split: bool = False) -> list[Choice]:
@@ -66,7 +72,7 @@ def matrix_choices(node: MatMul, variant: Variant, *, may_split: bool = False) -
         if 128 <= tile.threads <= min(limits.max_workgroup_invocations, 256)
         and tile.height * tile.width <= 1 << 14  # larger ones leave no registers for a second workgroup
         and tile.workgroup_bytes <= limits.max_workgroup_bytes
-        and tile.depth * (tile.height + tile.width) <= 64 * tile.threads
+        and tile.depth * (tile.height + tile.width) <= (64 if tile.depth == 32 else 48) * tile.threads  # prefetched
         for parts in (_PARTS if may_split and 32 * _elements(node) <= variant.piece_bytes() else (1,))
         if parts == 1 or node.depth % (parts * tile.depth) == 0
     }
@@ -106,10 +112,12 @@ def uses_dots(node: Node, variant: Variant) -> bool:
 def dot_tiles(node: MatMul, variant: Variant) -> list[DotTile]:
     """Best first."""
     sizes, limits, frugal = _sizes(node, variant), variant.limits, variant.gpu.registers < 128
-    shapes = product((8, 16), (8, 16), *(((2, 4), (4,)) if frugal else ((2, 4, 8), (4, 8))))
+    shapes = product((8, 16), (8, 16), *(((2, 4), (4,)) if frugal else ((2, 4, 6, 8), (4, 8, 12))))
     times = {
         tile: sum(_time(tile, size, 1, variant) for size in sizes)
         for tile in (DotTile(a, b, c, d, is_rounded(node), 2 if frugal else 8) for a, b, c, d in shapes)
-        if tile.threads <= limits.max_workgroup_invocations and tile.workgroup_bytes <= limits.max_workgroup_bytes
+        if tile.threads <= limits.max_workgroup_invocations
+        and tile.workgroup_bytes <= limits.max_workgroup_bytes
+        and tile.rows * tile.columns <= 64
     }
     return sorted(times, key=lambda tile: round(times[tile], 6))
