@@ -51,8 +51,8 @@ class Reader:
         self.say = say
 
     def read(self, given: Any, *, few: bool = False) -> list[Sample]:
-        if not isinstance(given, Mapping | str | os.PathLike):
-            raise UsageError(f"{self.flag} takes a path, or arrays by their inputs' names, not {type(given).__name__}")
+        if not isinstance(given, Mapping | str | os.PathLike) or given == "":
+            raise UsageError(f"{self.flag} takes a path, or arrays by their inputs' names, not {given!r:.40}")
         if isinstance(given, Mapping):
             samples = self._arrays({str(name): _as_array(name, value) for name, value in given.items()}, self.flag)
         elif os.path.isdir(path := Path(given)):

@@ -104,7 +104,7 @@ class Job:
 
         words = {
             key: options[key]
-            for key in ("limits", "favor", "precision", "arithmetic", "weights", "tuning", "max_size")
+            for key in ("limits", "favor", "precision", "arithmetic", "weights", "tuning")
             if options.get(key)
         }
         destinations = choose_destinations(
@@ -113,6 +113,7 @@ class Job:
             keep_fp32=[name for item in options.get("keep_fp32", ()) for name in _names(item)],
             adapter=self.adapter,
             gpu=options.get("gpu") or self._implied_gpus(),
+            max_size=options.get("max_size"),
             **words,
         )
         require_quantizing(destinations[0], options.get("calibrate"), options.get("calibrate_on"))

@@ -109,6 +109,7 @@ def test_sensitivities_predict_what_noise_in_the_weights_costs():
         (Path(__file__).parent, "has no pictures"),
         ("self", "is for a decoder"),
         (7, "takes a path"),
+        ("", "takes a path"),
     ],
 )
 def test_bad_samples_are_refused(given, message):
@@ -119,6 +120,7 @@ def test_bad_samples_are_refused(given, message):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
+        (["--max-size="], "--max-size must be a positive number"),
         (["--max-size=lots"], "--max-size must be a positive number"),
         (["--max-size=1MB", "--weights=int4"], "drop one of the two"),
         (["--calibrate=self"], "add --max-size or --weights"),

@@ -14,6 +14,7 @@ from tests.decoders.models import Decoder
 from tests.graphs import reference
 from tests.profile.helpers import HOSTILE
 from tests.quantize.models import classifier, divergence, samples
+from tests.sources import checkpoints
 
 UNSEEN = samples(30, 1)
 
@@ -126,3 +127,12 @@ def test_a_sweep_measures_what_convert_would_make(capsys):
     assert "<script>" not in page and "\x1b" not in shown
     assert main(["convert", "m.onnx", "-o", "out", *options, f"--max-size={points[1]['max_size']}"]) == 0
     assert errors[1] == pytest.approx(divergence(*both(name)), rel=1e-2)
+
+
+@pytest.mark.sweep
+def test_an_encoder_decoder_answers_the_text_that_calibrates_it(exports):
+    checkpoints.t5(Path("t5"))
+    Path("text.txt").write_text("\n\n".join(f"Paragraph {n} says {n * n} things." for n in range(24)))
+    flags = "--target=wasm", "--weights=int8", "--calibrate=text.txt", "--gate=max_kl=0.01"
+    found = report("verify", "t5", *flags)["verifications"][0]["quantization"]
+    assert found["samples"] == {"origin": "held out", "count": 3, "tokens": 96} and found["outputs"][0]["kl"] > 0
