@@ -105,8 +105,16 @@ def matrix_attention_tiles(node: Attention, variant: Variant) -> list[MatrixAtte
 def uses_dots(node: Node, variant: Variant) -> bool:
     if DOTS not in variant.features or not isinstance(node, MatMul):
         return False
-    wanted = is_rounded(node) or is_exact(node) or (may_round(node) and not uses_matrix_units(node, variant))
-    return wanted and bool(dot_tiles(node, variant))
+    settled = is_rounded(node) or is_exact(node)
+    if not (settled or (may_round(node) and not uses_matrix_units(node, variant))) or not (
+        tiles := dot_tiles(node, variant)
+    ):
+        return False
+    if settled or not variant.gpu.fitted:
+        return True
+    # On a large GPU, a small product gains less than the dispatch that rounds its rows costs.
+    sizes = _sizes(node, variant)[len(variant.samples) // 2]
+    return _time(tiles[0], sizes, 1, variant) + 2 * variant.gpu.dispatch_us < plain_us(node, variant)
 
 
 def dot_tiles(node: MatMul, variant: Variant) -> list[DotTile]:
