@@ -5,6 +5,7 @@ for them. Only a ragged end of K is filled with zeros.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import is_float
@@ -203,9 +204,11 @@ class _Gemm:
             shader.store([self.batch, m, n * 4 + LANE], shader.snapshot(text, self.dtype, True))
 
     def store(self) -> None:
+        ragged = self.m % self.tile.height != 0  # then each row has a test of its own, whose name a block can reuse
         for row, sums in enumerate(self.sums):
-            for column, name in enumerate(sums):
-                self._store(self._row_of(self.y, row), self.x + column * self.tile.across, name)
+            with self.shader.code.block("{") if ragged else nullcontext():
+                for column, name in enumerate(sums):
+                    self._store(self._row_of(self.y, row), self.x + column * self.tile.across, name)
 
     def store_slices(self) -> None:
         """Add the slices' sums through workgroup memory, a few rows at a time. All threads share the epilogue."""
