@@ -12,6 +12,7 @@ from pathlib import Path
 
 import click
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -20,6 +21,7 @@ from gpuconv.batch.reports import make_report
 from gpuconv.cli import cli, main
 from gpuconv.runtime.browser.link import Link
 from gpuconv.runtime.browser.server import Server
+from tests.decoders.models import Decoder
 from tests.graphs import error, reference
 from tests.importers.tfjs import models as tfjs
 from tests.importers.tflite import models as tflite
@@ -102,6 +104,7 @@ def write_files(page):
         present = Concat <axis = 0> (past, x) mean = ReduceMean <axes = [0]> (present) y = Add(x, mean)
     }"""
     save_model(Path("decoder.onnx"), decoder.replace("past", '"past.0"').replace("present", '"present.0"'))
+    onnx.save(Decoder(layers=1).model, "chat.onnx")
     vad = "(float[4] x, float[4] state) => (float[4] y, float[4] stateN) { stateN = Add(state, x) y = Tanh(stateN) }"
     save_model(Path("vad.onnx"), vad)
     np.savez("chunks.npz", x=random.random((3, 4), np.float32))
