@@ -19,7 +19,7 @@ export async function openFolder(url, { signal, onProgress, cache = true }) {
   // Any bundle of the site may use a file with the right hash, but only the one that stored it removes it.
   const owner = `?${encodeURIComponent(base.origin + base.pathname)}`;
   const kept = (/** @type {string} */ key, ignoreSearch = false) => store?.match(`/gpuconv/${key}`, { ignoreSearch }).catch(() => undefined);
-  const keep = (/** @type {string} */ name, /** @type {Response} */ response) => store?.put(`/gpuconv/${name}${owner}`, response).catch(() => {}); // a full cache is no fault
+  const keep = (/** @type {string} */ name, /** @type {Bytes} */ data) => store?.put(`/gpuconv/${name}${owner}`, new Response(data)).catch(() => {}); // a full cache is no fault
   /** What `onProgress` threw. @type {unknown[]} */
   const thrown = [];
   const rethrow = () => {
@@ -56,7 +56,6 @@ export async function openFolder(url, { signal, onProgress, cache = true }) {
     throw new FileError(`gpuconv: the bundle has version ${manifest.version}; use the gpuconv.js that came with it`);
   }
   if (sha256 !== (await digest(new TextEncoder().encode(JSON.stringify(rest))))) throw damaged("manifest.json");
-  const copy = store && new Response(text);
 
   let [loaded, total, lane] = [0, 0, 0];
   const arrived = (/** @type {number} */ bytes) => {
@@ -85,13 +84,13 @@ export async function openFolder(url, { signal, onProgress, cache = true }) {
       return old;
     }
     const fetched = await request(file, (response) => {
-      if (store) keep(hash, response.clone());
       // Counting chunks costs a tenth of a large download's time, so it is done only for someone who listens.
       const transform = (/** @type {Bytes} */ chunk, /** @type {any} */ out) => (arrived(chunk.length), out.enqueue(chunk));
       return onProgress ? new Response(response.body?.pipeThrough(new TransformStream({ transform }))) : response;
     });
     const data = await sound(fetched);
     if (!data) throw damaged(file);
+    await keep(hash, data); // or else copies would pile up, and a visitor who leaves soon would have none
     return data;
   }
 
@@ -116,8 +115,8 @@ export async function openFolder(url, { signal, onProgress, cache = true }) {
     /** The signal and the listener are for `load` alone. Files of earlier deployments go now that this one works. */
     async loaded() {
       signal = onProgress = undefined;
-      if (!copy) return;
-      keep("manifest", copy);
+      if (!store) return;
+      await keep("manifest", text);
       const listed = ["manifest", ...manifest.blobs.map((blob) => blob.sha256)];
       for (const key of await store.keys().catch(() => [])) {
         const { pathname, search } = new URL(key.url);

@@ -82,7 +82,7 @@ export async function load(url, options = {}) {
   let engine = await open();
   let about = engine.about;
   let { fallbacks } = /** @type {Awaited<ReturnType<typeof open>>} */ (engine);
-  folder.loaded();
+  await folder.loaded();
   let disposed = false;
   /** Each call is submitted after the one before it, and `idle` settles when all have ended. @type {Promise<unknown>} */
   let turn = Promise.resolve();

@@ -116,17 +116,31 @@ def test_the_cache_keeps_only_what_the_bundle_at_each_address_lists(visit):
     assert "HTTP 404" in script(page, 'return failure(load("b", { cache: false }));')
 
 
+def test_all_is_in_the_cache_once_load_returns_unless_it_is_full(visit):
+    body = f"""{CACHED} const {{ put }} = Cache.prototype;
+        Cache.prototype.put = () => Promise.reject(new DOMException("full", "QuotaExceededError"));
+        const [result, none] = [await y(await load("./")), await cached()];
+        Cache.prototype.put = async function (...given) {{
+            await new Promise((wake) => setTimeout(wake, 200)); // a slow disk
+            return put.apply(this, given);
+        }};
+        await load("./");
+        return [result, none.length, (await cached()).length];"""
+    result, *counts = script(visit(small.bundle(1, ON_WASM).files()), body)
+    assert_right(result, seed=1)
+    assert counts == [0, 3]  # the manifest, the module and the weights
+
+
 def test_what_the_caller_does_is_no_damage(visit):
-    body = f"""{CACHED} const messages = [];
-        for (const round of ["from the network", "from the cache"]) {{
+    body = """const messages = [];
+        for (const round of ["from the network", "from the cache"]) {
             const stop = new AbortController();
             messages.push(
-                await failure(load("./", {{ onProgress() {{ throw new Error("mine"); }} }})),
-                await failure(load("./", {{ onProgress: () => stop.abort(new Error("stop")), signal: stop.signal }})),
+                await failure(load("./", { onProgress() { throw new Error("mine"); } })),
+                await failure(load("./", { onProgress: () => stop.abort(new Error("stop")), signal: stop.signal })),
             );
             await load("./");
-            await holds(3);
-        }}
+        }
         return messages;"""
     assert script(visit(small.bundle(1, ON_WASM).files()), body) == ["mine", "stop"] * 2
 

@@ -84,6 +84,4 @@ def test_dinov2_sees_a_picture_as_its_own_processor_does():
         for picture in skimage.data.astronaut(), skimage.data.chelsea(), skimage.data.coffee(), skimage.data.rocket():
             expected = model(**processor(picture, return_tensors="pt")).pooler_output[0].numpy()
             found = session.run({"pixel_values": picture})["pooler_output"][0]
-            cosine = found @ expected / np.linalg.norm(found) / np.linalg.norm(expected)
-            print("COS", cosine)
-            assert cosine >= 0.995
+            assert found @ expected / np.linalg.norm(found) / np.linalg.norm(expected) >= 0.995
