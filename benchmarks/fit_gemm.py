@@ -88,7 +88,9 @@ def correction(cases: list[Case], coefficients: Coefficients) -> tuple[np.ndarra
 
 
 def regret(cases: list[Case], model: Fit) -> str:
-    ratios = np.array([times[predict(problem, table, model).argmin()] / times.min() for problem, table, times in cases])
+    ratios = np.array(
+        [times[predict(problem, table, fit=model).argmin()] / times.min() for problem, table, times in cases]
+    )
     mean = np.exp(np.log(ratios).mean())
     return f"the chosen tile is {mean - 1:.1%} slower than the best measured, and at worst {ratios.max() - 1:.0%}"
 

@@ -69,8 +69,9 @@ def write(job: Job) -> tuple[str, list[str], tuple[int, ...]]:
         node = matmul(a, builder.input("b", (problem.count, problem.k, problem.n), FLOAT32)).node
     position = axes(node.shape)
     epilogue = maximum(result_of(FLOAT32) + builder.input("bias", [problem.n], FLOAT32)[position[-1]], 0)
-    shader = write_kernel(Kernel(node, tile, epilogue, flatten(position, node.shape), node, ()), Module(limits=limits))
-    return shader.source(lambda bound: bound is node), [source.name for source in shader.inputs], shader.grid
+    kernel = Kernel(node, epilogue, flatten(position, node.shape), node, (), tile=tile)
+    shader = write_kernel(kernel, Module(limits=limits))
+    return shader.source((False,) * len(shader.inputs)), [source.name for source in shader.inputs], shader.grid
 
 
 def measure(jobs: list[Job], bounds_checks: bool = False) -> list[float]:
