@@ -151,6 +151,13 @@ def test_every_variant_that_the_adapter_can_run_is_checked(tmp_path, monkeypatch
     assert [each["note"] for each in others if not each["sizes"]] == ["it is for other sizes than the inputs have"]
 
 
+def test_float16_is_checked_where_it_ships_or_said_not_to_be(net):
+    report = verify(net, "--precision", "fp16")
+    assert (report["target"], report["not_checked"]) == ("webgpu", [])
+    [text] = verify(net, "--precision", "fp16", "--target", "wasm")["not_checked"]
+    assert text.startswith("float16 activations")
+
+
 def test_a_variant_that_the_adapter_cannot_run_is_named(tmp_path, capsys):
     text = "(float[64, 64] x) => (float[64, 64] y) { a = LayerNormalization(x, g, g) y = MatMul(a, w) }"
     model = save_model(tmp_path / "m.onnx", text, w=(64, 64), g=(64,))

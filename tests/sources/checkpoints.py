@@ -50,11 +50,15 @@ def save_byte_tokenizer(folder):
     whole.save_pretrained(folder)
 
 
-def llama(folder):
+def llama(folder, **changes):
     import transformers
 
     config = transformers.LlamaConfig(
-        **SMALL, num_key_value_heads=2, vocab_size=258, max_position_embeddings=160, bos_token_id=256, eos_token_id=257
+        **SMALL | {"max_position_embeddings": 160} | changes,
+        num_key_value_heads=2,
+        vocab_size=258,
+        bos_token_id=256,
+        eos_token_id=257,
     )
     model = seeded(transformers.LlamaForCausalLM, config, folder)
     save_byte_tokenizer(folder)

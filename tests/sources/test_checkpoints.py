@@ -10,6 +10,7 @@ import skimage.data
 import gpuconv
 from gpuconv.cli import main
 from gpuconv.sources import graphs
+from tests.decoders.test_cache import one_row_plan
 from tests.graphs import error
 from tests.sources import checkpoints
 
@@ -99,3 +100,12 @@ def test_a_picture_is_prepared_as_its_processor_does(tmp_path):
     for options, given, tolerance in ({}, picture, 1e-2), ({"image_inputs": {}}, pixels.numpy(), 1e-4):
         with gpuconv.Session(gpuconv.convert(tmp_path, targets=["wasm"], **options)) as session:
             assert error(session.run({"pixel_values": given})["logits"], expected) < tolerance  # Pillow rounds to bytes
+
+
+@pytest.mark.sweep
+def test_an_export_of_plain_operators_takes_seven_dispatches_a_layer(tmp_path):
+    def steps(layers):
+        checkpoints.llama(tmp_path / str(layers), num_hidden_layers=layers, max_position_embeddings=1024)
+        return len(one_row_plan(gpuconv.convert(tmp_path / str(layers), gpu="integrated")).steps)
+
+    assert steps(3) - steps(2) == 7
