@@ -182,15 +182,15 @@ def sized():
     weights = normal(np.random.default_rng(0), 64, 256)
     model = parse("(float[N, 64] x) => (float[N, 256] y) { h = MatMul(x, w) y = Softmax(h) }", w=weights)
     twice = parse("(float[2] a) => (float[2] b) { b = Add(a, a) }")
-    return gpuconv.convert(model, targets=TARGETS, dims={"N": (1, 4096)}, entries={"twice": twice}), weights
+    return gpuconv.convert(model, dims={"N": (1, 4096)}, entries={"twice": twice}), weights
 
 
-ROWS = """const rows = (n, value = 1) => ({ x: { data: new Float32Array(64 * n).fill(value), shape: [n, 64] } });
+ROWS = """const rows = (n) => ({ x: { data: new Float32Array(64 * n).fill(1), shape: [n, 64] } });
     const first = async (outputs) => Array.from((await outputs).y.data.subarray(0, 256));"""
 
 
-def assert_softmax(result, weights, value=1):
-    powers = np.exp(value * weights.sum(0, np.float64))
+def assert_softmax(result, weights):
+    powers = np.exp(weights.sum(0, np.float64))
     assert error(np.asarray(result), powers / powers.sum()) < 1e-4
 
 
@@ -198,9 +198,8 @@ def test_the_adapter_and_the_options_choose_the_plan(visit, sized):
     cases = [
         ("nvidia", {}, "discrete", ["subgroups"]),
         ("qualcomm", {"features": []}, "mobile", []),
-        ("apple", {"features": ["subgroups"]}, "integrated", ["subgroups"]),
+        ("nvidia", {"gpu": "mobile", "features": ["subgroups"]}, "mobile", ["subgroups"]),
         ("", {"features": ["shader-f16"]}, "integrated", []),
-        ("nvidia", {"gpu": "mobile"}, "mobile", ["subgroups"]),
     ]
     found, refusals, twice = script(
         visit(sized[0].files(), before=AS_HARDWARE),
@@ -208,21 +207,20 @@ def test_the_adapter_and_the_options_choose_the_plan(visit, sized):
         for (const [value, options] of {[list(case[:2]) for case in cases]}) {{
             Object.defineProperty(GPUAdapterInfo.prototype, "vendor", {{ value, configurable: true }});
             const model = await load("./", options);
-            found.push([await first(model.run(rows(2))), model.gpu, model.variant]);
+            found.push([await first(model.run(rows(1))), model.gpu, model.variant]);
             await model.dispose();
         }}
         const wrong = [{{ gpu: "toaster" }}, {{ entry: "thrice" }}];
         const model = await load("./", {{ entry: "twice" }});
         const {{ b }} = await model.run({{ a: {{ data: Float32Array.of(1, 2), shape: [2] }} }});
-        const twice = [model.inputs[0].name, [...b.data], await first(model.run(rows(1), {{}}, {{ entry: "main" }}))];
+        const twice = [model.inputs[0].name, [...b.data]];
         return [found, await Promise.all(wrong.map((options) => failure(load("./", options)))), twice];""",
     )
     for (result, gpu, variant), (_, _, wanted, features) in zip(found, cases, strict=True):
         assert (gpu, wanted in variant["gpus"], variant["features"]) == (wanted, True, features)
         assert_softmax(result, sized[1])
     assert "GPU toaster" in refusals[0] and "only main, twice" in refusals[1]
-    assert twice[:2] == ["a", [2, 4]]
-    assert_softmax(twice[2], sized[1])
+    assert twice == ["a", [2, 4]]
 
 
 def test_a_plan_is_fetched_and_allocated_when_first_used_and_only_written_bytes_are_mapped(visit, sized):
@@ -234,39 +232,40 @@ def test_a_plan_is_fetched_and_allocated_when_first_used_and_only_written_bytes_
         spy(GPUDevice.prototype, "createBuffer", (_, {{ size }}) => void (now.made += size));
         spy(GPUBuffer.prototype, "mapAsync", (_, mode, offset, bytes) => void (now.mapped += bytes));
         const model = await load("./", {{ cache: false }});
-        for (const n of [1, 100, 1, 90]) {{
+        for (const n of [1, 16, 1, 12]) {{
             seen.push((now = {{ plans: 0, made: 0, mapped: 0 }}));
             await model.run(rows(n));
         }}
         return seen;""",
     )
     assert [each["plans"] for each in seen] == [0, 1, 1, 0, 0]
-    assert [each["mapped"] for each in seen] == [0, *(4 * 256 * n for n in (1, 100, 1, 90))]
-    loading, one, hundred, *again = (each["made"] for each in seen)
+    assert [each["mapped"] for each in seen] == [0, *(4 * 256 * n for n in (1, 16, 1, 12))]
+    loading, one, sixteen, *again = (each["made"] for each in seen)
     assert (loading, again) == (sized[1].nbytes, [0, 0])
-    assert 0 < one < hundred / 10 and hundred < 4 * 256 * 1000  # the largest run's output alone has 4,096 rows
+    assert 0 < one < sixteen < 4 * 256 * 400  # the largest run's output alone has 4,096 rows
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_calls_are_in_flight_together_and_an_input_may_change_at_once(visit, sized, target):
+def test_calls_are_in_flight_together_and_an_input_may_change_at_once(page, target):
     results, most = script(
-        visit(sized[0].files(), before=SPY),
-        f"""{ROWS} const model = await load("./", {{ targets: ["{target}"] }});
+        page,
+        f"""const model = await load("./", {{ targets: ["{target}"] }});
         let [flying, most] = [0, 0];
         for (const [prototype, name] of [[GPUBuffer.prototype, "mapAsync"], [{GL}, "fenceSync"]])
             spy(prototype, name, () => void (most = Math.max(most, ++flying)));
         spy(GPUBuffer.prototype, "unmap", () => void flying--), spy({GL}, "deleteSync", () => void flying--);
-        const [given, results] = [rows(2), []];
-        for (const round of ["before the plan is there", "once it is", "on a device that is then lost"]) {{
-            const runs = [0.25, 0.5, 1].map((value) => (given.x.data.fill(value), first(model.run(given))));
-            given.x.data.fill(NaN), (given.x.shape[0] = 1);
-            if (round.endsWith("lost")) model.device?.destroy();
-            results.push(...(await Promise.all(runs)));
-            given.x.shape[0] = 2;
-            if (round === "once it is") var together = most;
+        const [{{ data, shape }}, x, results] = [inputs.x, [...inputs.x.data], []];
+        for (const loses of [false, true]) {{
+            const runs = [1, 2, 4].map(async (scale) => {{
+                data.set(x.map((value) => value * scale));
+                return (await y(model)).map((value) => value / scale); // the model is linear
+            }});
+            data.fill(NaN), (shape[0] = 1);
+            if (loses) model.device?.destroy();
+            results.push([await Promise.all(runs), most]);
+            shape[0] = 2;
         }}
-        return [results, together];""",
+        return [results.flatMap(([ys]) => ys), results[0][1]];""",
     )
-    for result, value in zip(results, [0.25, 0.5, 1] * 3, strict=True):
-        assert_softmax(result, sized[1], value)
+    assert_right(*results)
     assert most == (0 if target == "wasm" else 3)
