@@ -1,5 +1,7 @@
 """The command line. Commands import their work late, so that `--help` is quick."""
 
+import atexit
+import gc
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -64,6 +66,8 @@ config.add_config_option()
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
     prepare_streams()
+    if arguments is None:
+        atexit.register(gc.freeze)  # or Python spends seconds on its way out, freeing a large graph
     try:
         return _run(list(typed_words() if arguments is None else arguments))
     except (OSError, SystemExit) as error:
