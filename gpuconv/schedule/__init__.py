@@ -18,7 +18,7 @@ from gpuconv.options import Destination
 from gpuconv.passes import clean
 from gpuconv.progress import Progress, quiet
 from gpuconv.schedule.classes import SizeClass, quicker_classes, smaller_ranges, whole_range
-from gpuconv.schedule.features import Rounding, scaled_to_halves, with_features
+from gpuconv.schedule.features import LONG_PLAN, Rounding, scaled_to_halves, with_features
 from gpuconv.schedule.few_rows import FewRows, without_copies
 from gpuconv.schedule.flow import Flow, pin_invariants
 from gpuconv.schedule.foreign import store_foreign_operands
@@ -70,7 +70,8 @@ class Scheduler:
     def schedules(self) -> list[Schedule]:
         """The first is for the largest sizes, and needs no feature."""
         largest = self._largest()
-        if is_tuned_as_a_whole(self.graph, self.destination):
+        is_long = len(largest[0].kernels) > LONG_PLAN and self.destination.traits.workgroups and not self.graph.filled
+        if is_long or is_tuned_as_a_whole(self.graph, self.destination):
             return largest
         quicker = filter(None, map(self._unsplit, quicker_classes(self.graph, self.destination, largest[0].sizes)))
         return [*largest, *(schedule for sizes in quicker for schedule in self.for_class(sizes))]

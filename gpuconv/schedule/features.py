@@ -20,7 +20,7 @@ from gpuconv.schedule.variant import Variant
 from gpuconv.target import DOTS, HALF, MATRIX, PROFILES, SUBGROUPS
 
 _WORTH_SCALING_US = 200
-_MOST_STEPS = 2000  # a longer plan is bound by its dispatches, and subgroups would only double its conversion
+LONG_PLAN = 2000  # steps, past which dispatches bound a run, and finer variants would only multiply the conversion
 _MATRIX_WORKGROUP_BYTES = 48 << 10  # every GPU with such units grants this
 
 
@@ -33,7 +33,7 @@ def with_features(graph: Graph, plain: Variant, kernels: list[Kernel]) -> Iterat
     shares = (isinstance(k.anchor, MatVec) or (isinstance(k.tile, ReduceTile) and k.tile.shuffles) for k in kernels)
     halves, dots = variant(HALF), variant(DOTS)
     uses = {
-        SUBGROUPS: len(kernels) <= _MOST_STEPS and any(shares),
+        SUBGROUPS: len(kernels) <= LONG_PLAN and any(shares),
         HALF: any(multiplies_halves(kernel.anchor, halves) for kernel in kernels),
         DOTS: any(uses_dots(node, dots) for node in graph.nodes),
     }
