@@ -200,7 +200,8 @@ def test_the_nodes_named_for_float32_make_float16_pass(tmp_path, scale, offset, 
     report = verify(*arguments)
     assert report["finding"]["kind"] == kind and report["finding"]["step"] in (1, 2)
     assert set(report["keep_fp32"]["nodes"]) in ({"grow", "lift"}, {"shrink", "after"})
-    assert verify(*arguments, *shlex.split(report["keep_fp32"]["option"]))["error"] == report["keep_fp32"]["error"]
+    again = verify(*arguments, *shlex.split(report["keep_fp32"]["option"]))
+    assert again["passed"] and again["outputs"][0]["error"] == report["keep_fp32"]["error"]
 
 
 def test_weights_in_a_linked_file_go_into_the_minimal_model(net, monkeypatch):
