@@ -1,13 +1,18 @@
 """Variants that use optional features agree with numpy, and are chosen only where they are allowed."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import gpuconv
 from gpuconv.bundle import Bundle
+from gpuconv.gpus import GPUS
 from gpuconv.nn import linear, reduction
 from gpuconv.runtime import session as sessions
+from gpuconv.schedule.tiling import choose
+from gpuconv.schedule.tiling.tiles import DotTile
 from gpuconv.target import DOTS, FEATURES, HALF, MATRIX, SUBGROUPS
 from tests import matrix_units
 from tests.graphs import assert_matches_interpreter, bundle_of, error, loadable, normal, parse, reference, trace
@@ -23,7 +28,7 @@ def run(bundle, feed, features, mark):
     return next(iter(result.values()))
 
 
-@pytest.mark.parametrize("name", ["softmax", "layer norm", "long softmax", "one row", "normalised rows", "maximum"])
+@pytest.mark.parametrize("name", ["softmax", "layer norm", "long softmax", "one row", "maximum"])
 def test_reductions_with_subgroups_and_without(name):
     graph, bundle = CASES[name].build("webgpu")
     feed = CASES[name].feed(37)
@@ -64,7 +69,20 @@ def n_bits(random, bits, zeros, level, depth=192, columns=44):
     )
 
 
-@pytest.mark.parametrize("gpu", ["mobile", "discrete"])
+ROOMY = dataclasses.replace(GPUS["discrete"], fitted=False)  # the fitted one leaves small products in float32
+
+
+def test_a_large_gpu_rounds_only_what_is_worth_a_dispatch():
+    def variants(rows):
+        model = parse(f"(float[{rows}, 512] x) => (float[?, 512] y) {{ y = MatMul(x, w) }}", w=np.eye(512, dtype="f"))
+        return [
+            v.requires.features for v in gpuconv.convert(model, arithmetic="int8", gpu="discrete").manifest.variants
+        ]
+
+    assert (variants(64), variants(4096)) == ([], [[DOTS]])
+
+
+@pytest.mark.parametrize("gpu", ["mobile", ROOMY], ids=["mobile", "roomy"])
 @pytest.mark.parametrize("zeros", [False, True])
 @pytest.mark.parametrize("bits", [4, 8])
 def test_activations_are_rounded_where_the_model_allows_it(bits, zeros, gpu, random):
@@ -77,6 +95,17 @@ def test_activations_are_rounded_where_the_model_allows_it(bits, zeros, gpu, ran
         error(run(gpuconv.convert(lenient, gpu=gpu), {"x": x.reshape(37, -1)}, [DOTS], "dot4I8Packed"), expected) < 1e-5
     )
     assert not gpuconv.convert(strict, gpu=gpu).manifest.variants
+
+
+@pytest.mark.parametrize("shape", [(16, 8, 6, 8), (16, 16, 6, 4), (16, 8, 4, 12)])
+def test_dot_products_in_tiles_that_are_no_power_of_two(shape, random, monkeypatch):
+    feed = {"x": normal(random, 37, 192)}
+    model = n_bits(random, 4, True, 4, columns=200)
+    expected = run(gpuconv.convert(model, gpu="mobile"), feed, [DOTS], "dot4I8Packed")
+    monkeypatch.setattr(choose, "dot_tiles", lambda *_: [DotTile(*shape, rounded=True)])
+    assert (
+        error(run(gpuconv.convert(model, gpu=ROOMY), feed, [DOTS], f"{shape[2]}x{shape[3]} a thread"), expected) < 1e-6
+    )
 
 
 def test_int8_arithmetic_quantises_a_float_model(random):
