@@ -72,7 +72,9 @@ def _obstacle(variant: Variant, adapter: Adapter) -> str:
 def _within(bundle: Bundle, variant: Variant, sizes: Mapping[str, int]) -> dict[str, int] | None:
     """Large sizes of the variant's class that agree with each other, and are no larger than those given."""
     manifest = bundle.manifest
-    largest = {name: min(size, sizes[name]) for name, size in largest_sizes(manifest.symbols, variant.sizes).items()}
+    largest = largest_sizes(manifest.symbols, variant.sizes)
+    sizes = largest | dict(sizes)  # which has none for the symbols that the data decides
+    largest = {name: min(size, sizes[name]) for name, size in largest.items()}
     try:
         found = agreeing_sizes(manifest, largest, {name: size for name, size in largest.items() if size < sizes[name]})
     except InputError:
