@@ -144,9 +144,9 @@ def _module_text(
             work = max(ix.high(item.kernel.flops + item.kernel.traffic // 4), 1)
             least = -(-CHUNK_FLOPS * max(ix.high(count), 1) // work)
             calls.append(step_call(number, names[item.source], [part.table + 4 * view for view in item.views]))
-            counts.code.line(
-                f"(call $step (i32.const {number}) {counts.index(count)} (i32.const {least}) start0 stop0)"
-            )
+            weight = min(max(work // (CHUNK_FLOPS * max(ix.high(count), 1)), 1), 1 << 12)  # an item may be worth many
+            sizes = f"{counts.index(count)} (i32.const {least}) (i32.const {weight})"
+            counts.code.line(f"(call $step (i32.const {number}) {sizes} start0 stop0)")
         plans.append(f"(func $plan_{len(plans)} {counts.function(['start0', 'stop0'])})")
     data = np.repeat(np.array(list(constants), np.int32), 4).tobytes()
     return "\n".join(
