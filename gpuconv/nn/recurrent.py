@@ -79,11 +79,12 @@ def lstm_cell(
 
 
 def unroll(
-    cell: Cell, x: Value, state: State, lengths: Value | None = None, reverse: bool = False
+    cell: Cell, x: Value, state: State, lengths: Value | None = None, reverse: bool = False, costly: bool = False
 ) -> tuple[Value, State]:
     """Run a cell over x [time, batch, features], giving the output of every step and the last state.
 
-    Past a sequence's entry in `lengths` [batch], its state stands still and its output is zero.
+    Past a sequence's entry in `lengths` [batch], its state stands still and its output is zero. A `costly` cell takes
+    so many dispatches that a step in vain costs more than a trip of a loop.
     """
     builder, length = x.builder, x.shape[0]
     if lengths is not None:
@@ -104,7 +105,7 @@ def unroll(
         return new, new[:1]
 
     # A short sequence takes the steps of the longest, so that it can be unrolled whatever its length.
-    steps = ix.high(length) if ix.high(length) <= _MAX_UNROLLED else length
+    steps = ix.high(length) if ix.high(length) <= _MAX_UNROLLED and not costly else length
     last, (y,) = over_time(
         builder, steps, state, lambda n, old: step(ix.maximum(steps - 1 - n, 0) if reverse else n, old)
     )

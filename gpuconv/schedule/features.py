@@ -20,7 +20,7 @@ from gpuconv.schedule.variant import Variant
 from gpuconv.target import DOTS, HALF, MATRIX, PROFILES, SUBGROUPS
 
 _WORTH_SCALING_US = 200
-LONG_PLAN = 2000  # steps, past which dispatches bound a run, and finer variants would only multiply the conversion
+LONG_PLAN = 1500  # steps, past which dispatches bound a run, and finer variants would only multiply the conversion
 _MATRIX_WORKGROUP_BYTES = 48 << 10  # every GPU with such units grants this
 
 

@@ -6,7 +6,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpuconv.ir import index as ix
-from gpuconv.ir.control import Assign, Block, Compute, Guard, If, Loop, Read, Store, changes, needs, statements
+from gpuconv.ir.control import (
+    Assign,
+    Block,
+    Compute,
+    Guard,
+    If,
+    Loop,
+    Read,
+    Statement,
+    Store,
+    changes,
+    needs,
+    statements,
+)
 from gpuconv.ir.expr import lookup
 from gpuconv.ir.graph import Graph, merge_sources
 from gpuconv.ir.index import Symbol
@@ -82,6 +95,9 @@ class Flow:
         changed = set(changes(block))
         return {node for node in nodes if changed.isdisjoint(self._follows[node])} if changed else nodes
 
+    def _invariants(self, body: Block, ready: set[Node]) -> set[Node]:
+        return self._unchanged_by(body, self._wanted(body, ready, surely=True))
+
     def _compute(self, nodes: Iterable[Node], ready: set[Node]) -> Block:
         missing = self._missing(nodes, ready)
         ready |= missing
@@ -100,6 +116,8 @@ class Flow:
                 sure = self._unchanged_by(rest, later | self._wanted(rest, ready, surely=True))
                 result += self._compute(sure & self._wanted((statement,), ready, surely=False), ready)
                 result += self._nested(statement, set(ready), sure)
+                if isinstance(statement, Loop) and number and _makes_a_trip(statement, block[number - 1]):
+                    ready |= self._invariants(statement.body, self._unchanged_by(statement.body, ready))
             elif isinstance(statement, Assign):
                 result += self._assign(statement, ready)
             else:
@@ -116,7 +134,7 @@ class Flow:
         body, ready = statement.body, self._unchanged_by(statement.body, ready)
         changed = set(changes(body))
         guards = tuple(s for s in body if isinstance(s, Guard) and changed.isdisjoint(ix.symbols(s.zero)))
-        before = guards + self._compute(self._unchanged_by(body, self._wanted(body, ready, surely=True)), ready)
+        before = guards + self._compute(self._invariants(body, ready), ready)
         start = len(self.steps)
         loop = Loop(statement.condition, self._block(tuple(s for s in body if s not in guards), ready, set()))
         self.loops.append((start, len(self.steps)))
@@ -152,6 +170,13 @@ class Flow:
             + self._run(_paired(writes, self._graph, self._destination))
             + ((Assign((), statement.sizes),) if statement.sizes else ())
         )
+
+
+def _makes_a_trip(loop: Loop, before: Statement) -> bool:
+    """Whether the statement before it is sure to start it, so that what it computes first serves the rest too."""
+    sizes = before.sizes if isinstance(before, Assign) else ()
+    known = {symbol: value for symbol, value in sizes if isinstance(value, int)}
+    return ix.low(ix.substitute(loop.condition, known)) > 0
 
 
 def _paired(writes: list[Kernel], graph: Graph, destination: Destination) -> list[Kernel]:

@@ -107,6 +107,9 @@ def test_the_wheel_and_the_tarball_go_from_a_name_to_a_chat(app, tmp_path, monke
     assert [b"exporting" in note for note in notes] == [True, False]
     assert readme_answer(app[0]) == greedy(name, QUESTION, context=2048)
     assert "passed" in call(programs / "gpuconv", "verify", "hf:facebook/detr-resnet-50", folder=tmp_path)
+    call(programs / "gpuconv", "convert", "hf:timm/resnet50.a1_in1k", "-o", "timm", "--target", "wasm", folder=tmp_path)
+    with gpuconv.Session(gpuconv.load(tmp_path / "timm")) as session:  # its config names no class, but has labels
+        assert session.run({"pixel_values": np.zeros((224, 224, 3), np.uint8)})["logits"].shape == (1, 1000)
 
 
 @pytest.mark.parametrize("bundler", ["vite", "webpack"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpuconv
-from tests.graphs import normal
+from tests.graphs import normal, parse
 from tests.importers.onnx.models import load
 from tests.importers.onnx.test_sizes_from_data import assert_same, case, on_targets
 
@@ -77,3 +77,19 @@ def test_stacking_values_of_different_shapes_fails_the_run():
     bundle = gpuconv.convert(model, targets=["wasm"], **options)
     with gpuconv.Session(bundle) as session, pytest.raises(gpuconv.InputError, match="changes its shape between trips"):
         session.run(feed | {"n": np.array(76)})
+
+
+def test_what_feeds_both_directions_is_computed_once():
+    model = parse(
+        """(float[T, 2, 3] x) => (float[T, 2, 2, 4] y) {
+            [shared] s = MatMul(x, m)  t = Tanh(s)
+            y = LSTM <hidden_size = 4, direction = "bidirectional"> (t, w, r)
+        }""",
+        m=normal(_random, 3, 8),
+        w=normal(_random, 2, 16, 8),
+        r=normal(_random, 2, 16, 4) / 2,
+    )
+    bundle = gpuconv.convert(model, targets=["wasm"], dims={"T": (1, 200)})
+    with gpuconv.Session(bundle) as session:
+        assert_same(session.run, model, [{"x": X[:1]}, {"x": X}])
+    assert sum("shared" in step.sources for step in bundle.plan().steps) == 1

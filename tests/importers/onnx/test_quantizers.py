@@ -75,6 +75,22 @@ def test_on_every_target(tmp_path, fused, mode, target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+def test_a_quantised_lstm_of_free_length_takes_only_the_steps_it_has(tmp_path, random, target):
+    source, saved = str(tmp_path / "float.onnx"), str(tmp_path / "quantized.onnx")
+    text = """(float[T, 1, 8] x) => (float[T, 2, 1, 16] y) {
+        [lstm] y = LSTM <hidden_size = 16, direction = "bidirectional"> (x, w, r) }"""
+    onnx.save(parse(text, w=normal(random, 2, 64, 8) / 4, r=normal(random, 2, 64, 16) / 4), source)
+    MODES["dynamic int8"](source, saved, {})
+    model = onnx.load(saved)
+    assert [node.op_type for node in model.graph.node] == ["DynamicQuantizeLSTM"]
+    bundle = gpuconv.convert(model, targets=[target], dims={"T": (1, 24)})
+    assert len(bundle.plan().steps) < 60
+    for length in 1, 5, 24:
+        feed = {"x": normal(random, length, 1, 8)}
+        assert error(run(bundle, feed)["y"], reference(model, feed)["y"]) < 1e-4
+
+
+@pytest.mark.parametrize("target", TARGETS)
 def test_the_codes_of_bitsandbytes_stay_packed(random, target):
     codes, peaks = random.integers(256, size=150 * 203 // 2, dtype=np.uint8), normal(random, -(-150 * 203 // 64))
     node = Node("com.microsoft.MatMulBnb4", 21, floats(3, 150), codes, peaks, K=150, N=203, block_size=64, quant_type=1)

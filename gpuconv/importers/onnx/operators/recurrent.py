@@ -93,7 +93,8 @@ def _layer(
         # Only a GRU keeps the two biases apart.
         projected = project(x, input_weights) + (input_bias if gates == 3 else input_bias + own_bias)
         backward = direction == "reverse" or n == 1
-        y, last = recurrent.unroll(cell, projected, [at_time(state, n) for state in states], lengths, backward)
+        first = [at_time(state, n) for state in states]
+        y, last = recurrent.unroll(cell, projected, first, lengths, backward, costly=bool(quantized))
         results.append([y, *last])
     y, *last = (stack(parts).cast(dtype) for parts in zip(*results))
     return [transpose(y, [2, 1, 0, 3] if layout else [1, 0, 2, 3]), *(move_axis(state, 0, layout) for state in last)]
