@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import wasmtime
 from playwright.sync_api import Error as PageError
 
 import gpuconv
@@ -54,11 +55,16 @@ def script(page, body):
     return page.evaluate(f"async () => {{ const {{ load }} = await import('./gpuconv.js'); {PRELUDE} {body} }}")
 
 
-def files_of(bundle, variant):
+def has_relaxed_simd(page):
+    code = wasmtime.wat2wasm("(module (func (param v128) (result v128) (i32x4.relaxed_trunc_f32x4_s (local.get 0))))")
+    return page.evaluate("(bytes) => WebAssembly.validate(new Uint8Array(bytes))", list(code))
+
+
+def files_of(bundle, variant, simd="relaxed"):
     """Its plan, its code and its weights."""
     view = bundle.view(variant)
     plan = view.plan()
-    code = plan.module.relaxed if plan.module else view.manifest.kernels[plan.steps[0].kernel].blob
+    code = getattr(plan.module, simd) if plan.module else view.manifest.kernels[plan.steps[0].kernel].blob
     numbers = variant.blob, code, *(pool.blob for pool in plan.pools)
     return {bundle.manifest.blobs[number].file for number in numbers if number is not None}
 
@@ -85,8 +91,9 @@ def test_falls_back_and_downloads_only_what_it_uses(visit, bundle, before, targe
         (t, True) for t in TARGETS[: TARGETS.index(target)]
     ]
     blobs, requested = bundle.manifest.blobs, set(page.requests)
+    simd = "relaxed" if has_relaxed_simd(page) else "plain"
     assert {blob.file for blob in blobs} & requested in [
-        files_of(bundle, variant) for variant in bundle.manifest.all_variants if variant.target == target
+        files_of(bundle, variant, simd) for variant in bundle.manifest.all_variants if variant.target == target
     ]
     assert progress["loaded"] == progress["total"] == sum(blob.bytes for blob in blobs if blob.file in early) > 0
     assert {name for name in requested if name.endswith(".js")} == {"gpuconv.js", f"gpuconv-{target}.js"} | (
