@@ -39,6 +39,7 @@ def has_lanes(position: Sequence[Index]) -> bool:
     return any(LANE_VAR in ix.variables(index) for index in position)
 
 
+@lru_cache(maxsize=1 << 12)
 def lane_of(x: Expr, lane: int) -> Expr:
     return transform(x, {LANE_VAR: lane})
 

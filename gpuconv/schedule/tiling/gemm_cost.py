@@ -24,6 +24,7 @@ _REGISTERS, _SHARED_BYTES, _THREADS, _GROUPS = 1 << 16, 200 << 10, 2048, 32  # o
 _UNPACKING = 16  # instructions that turn four codes into floats
 _PACKED_ROW_MAJOR = 1.18  # measured: the fit, which saw only floats, flatters such tiles by this much
 _CACHE_GAIN = 3  # over memory's bandwidth, on a GPU that was not measured
+_ROWS_AT_ONCE = 256  # with more, BLAS wakes its threads, which then spin on every core
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,9 @@ def predict(problem: Problem, table: TileTable, gpu: Gpu = GPUS["discrete"], fit
         return modelled(problem, table, figures, gpu)
     plain = modelled(problem, table, coefficients, gpu)
     corrections, near = np.ones(len(plain)), plain < 2.5 * plain.min()  # the others are as good as lost
-    corrections[near] = np.tanh(features(problem, table, plain)[near] @ hidden) @ output
+    rows = features(problem, table, plain)[near]
+    parts = np.array_split(rows, -(-len(rows) // _ROWS_AT_ONCE))
+    corrections[near] = np.concatenate([np.tanh(part @ hidden) @ output for part in parts])
     packed = np.where((table.staged > table.k_major) & (problem.bits < 16), _PACKED_ROW_MAJOR, 1)
     return plain * packed * np.exp(np.clip(corrections, -0.25, 1))
 
