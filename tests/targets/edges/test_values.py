@@ -226,3 +226,13 @@ def test_a_long_chain_of_maxima_in_one_kernel(target, random):
     steps = np.linspace(-1, 0, 62)
     pack.output("Max", x, *map(float, steps), equals=np.maximum(x, 0))
     pack.check(target)
+
+
+@pytest.mark.parametrize("length", [9, 3000])
+def test_a_zero_among_finite_factors_outlasts_an_overflow(target, length):
+    x = np.full((6, length), 1e20, np.float32)
+    x[0, 0] = x[1, length // 2] = x[2:5, -1] = 0
+    x[3, 0], x[4, 0] = np.inf, np.nan
+    pack = Pack()
+    pack.output("ReduceProd", x, [1], keepdims=0, equals=[0, 0, 0, np.nan, np.nan, np.inf])
+    pack.check(target)
