@@ -98,6 +98,10 @@ isnan, isinf = map(_unary, ["isnan", "isinf"])
 quotient, remainder, power, minimum, maximum, equal = map(_binary, ["quotient", "rem", "pow", "min", "max", "eq"])
 
 
+def isfinite(x: T) -> T:
+    return ~(isnan(x) | isinf(x))
+
+
 def where(condition: T, a: Any, b: Any) -> T:
     """Pick between two values, both of which are computed."""
     return condition.apply("select", condition, a, b)

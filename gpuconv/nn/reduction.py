@@ -25,7 +25,7 @@ def reduce(op: str, x: Value, axes: Sequence[int], keep_dims: bool = False) -> V
     result = x.builder.reduce(op, [x.shape[a] for a in outer], [x.shape[a] for a in inner], element)
     if op == "mul" and is_float(x.dtype):
         # Other factors may overflow before they meet a zero, and would turn it into NaN.
-        kinds = ops.where(ops.isnan(x) | ops.isinf(x), 2, ops.equal(x, 0).cast(INT32))
+        kinds = ops.where(ops.isfinite(x), ops.equal(x, 0).cast(INT32), 2)
         result = ops.where(ops.equal(reduce("max", kinds, axes), 1) & ops.isnan(result), 0, result)
     return unsqueeze(result, inner) if keep_dims else result
 

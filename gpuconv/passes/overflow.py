@@ -88,7 +88,7 @@ def checked_sum(node: Node, dtype: DType, where: str) -> Expr:
     result = node.read().body
     if dtype == FLOAT64:
         finite = all_of([_all_finite(operand, node.sources) for operand in node.operands])
-        return check(~finite | _is_finite(result), result, _too_large(where))
+        return check(~finite | ops.isfinite(result), result, _too_large(where))
     floats = [Operand(operand.shape, operand.body.cast(FLOAT32)) for operand in node.operands]
     fits = _near(result, dataclasses.replace(node, operands=tuple(floats)).read().body)
     if len(floats) > 1:  # huge products that cancel would leave nothing of the estimate
@@ -102,12 +102,8 @@ def _near(result: Expr, estimate: Expr) -> Expr:
     return abs(result.cast(FLOAT32) - estimate) < 2.0**30
 
 
-def _is_finite(x: Expr) -> Expr:
-    return ~(ops.isinf(x) | ops.isnan(x))
-
-
 def _all_finite(operand: Operand, sources: tuple[str, ...]) -> Expr:
-    each = Operand(operand.shape, _is_finite(operand.body))
+    each = Operand(operand.shape, ops.isfinite(operand.body))
     return Reduce(operands=(each,), op="min", count=len(operand.shape), sources=sources).at(())
 
 

@@ -60,7 +60,7 @@ def has_relaxed_simd(page):
     return page.evaluate("(bytes) => WebAssembly.validate(new Uint8Array(bytes))", list(code))
 
 
-def files_of(bundle, variant, simd="relaxed"):
+def files_of(bundle, variant, simd):
     """Its plan, its code and its weights."""
     view = bundle.view(variant)
     plan = view.plan()

@@ -35,7 +35,7 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "Exp": ops.exp,
     "Expm1": ops.expm1,
     "Floor": ops.floor,
-    "IsFinite": lambda x: ~(ops.isnan(x) | ops.isinf(x)),
+    "IsFinite": ops.isfinite,
     "IsInf": ops.isinf,
     "IsNan": ops.isnan,
     "Log": ops.log,
