@@ -1,16 +1,30 @@
 """Arithmetic that is not a single operation of the IR."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, is_float
+from gpuconv.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, is_float
 from gpuconv.ir.ops import T
 
 
 def widen(x: T) -> T:
     """float16 as float32, for computations whose counts, sums or constants would not fit it."""
     return x.cast(FLOAT32) if x.dtype in (FLOAT16, BFLOAT16) else x
+
+
+def regrouped(combine: Callable[..., Value], op: str, *operands: Value) -> Value:
+    """`combine(op, *operands)`, which may group the elements in any order.
+
+    Finite factors may then overflow before they meet a zero, which must not turn their product into NaN.
+    """
+    result = combine(op, *operands)
+    if op != "mul" or not is_float(result.dtype):
+        return result
+    worst = combine("max", *(ops.where(ops.isfinite(x), ops.equal(x, 0).cast(INT32), 2) for x in operands))
+    return ops.where(ops.equal(worst, 1) & ops.isnan(result), 0, result)
 
 
 def as_float(x: T) -> T:

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
 from gpuconv.ir.builder import Value
-from gpuconv.ir.dtypes import INT32, is_float
+from gpuconv.ir.dtypes import is_float
 from gpuconv.ir.expr import Expr, index_value
 from gpuconv.ir.index import Index
+from gpuconv.nn.arithmetic import regrouped
 from gpuconv.nn.movement import axis_index, squeeze, unsqueeze
 
 
@@ -19,14 +20,13 @@ def reduce(op: str, x: Value, axes: Sequence[int], keep_dims: bool = False) -> V
     inner = sorted({axis_index(axis, x.rank) for axis in axes})
     outer = [axis for axis in range(x.rank) if axis not in inner]
 
-    def element(*i: Index) -> Expr:
-        return x[[i[(outer + inner).index(axis)] for axis in range(x.rank)]]
+    def combine(op: str, x: Value) -> Value:
+        def element(*i: Index) -> Expr:
+            return x[[i[(outer + inner).index(axis)] for axis in range(x.rank)]]
 
-    result = x.builder.reduce(op, [x.shape[a] for a in outer], [x.shape[a] for a in inner], element)
-    if op == "mul" and is_float(x.dtype):
-        # Other factors may overflow before they meet a zero, and would turn it into NaN.
-        kinds = ops.where(ops.isfinite(x), ops.equal(x, 0).cast(INT32), 2)
-        result = ops.where(ops.equal(reduce("max", kinds, axes), 1) & ops.isnan(result), 0, result)
+        return x.builder.reduce(op, [x.shape[a] for a in outer], [x.shape[a] for a in inner], element)
+
+    result = regrouped(combine, op, x)
     return unsqueeze(result, inner) if keep_dims else result
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from gpuconv.ir import index as ix
 from gpuconv.ir import ops
@@ -11,7 +12,7 @@ from gpuconv.ir.expr import Expr, choose, less
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import neutral
 from gpuconv.ir.shape import max_elements
-from gpuconv.nn.arithmetic import widen
+from gpuconv.nn.arithmetic import regrouped, widen
 from gpuconv.nn.movement import axis_index, flip, pad
 
 Position = Sequence[Index]
@@ -26,7 +27,7 @@ def cumulative(op: str, x: Value, axis: int, exclusive: bool = False, reverse: b
     y = widen(flip(x, axis) if reverse else x)
     if exclusive:
         y = _delayed(y, axis, 1, neutral(op, y.dtype).value)
-    y = scan(op, y, axis)
+    y = regrouped(partial(scan, axis=axis), op, y)
     return (flip(y, axis) if reverse else y).cast(x.dtype)
 
 

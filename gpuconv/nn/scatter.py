@@ -18,7 +18,7 @@ from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Operand, neutral
 from gpuconv.ir.shape import describe, flatten, unflatten
 from gpuconv.nn import sort
-from gpuconv.nn.arithmetic import floor_mod, widen
+from gpuconv.nn.arithmetic import floor_mod, regrouped, widen
 from gpuconv.nn.movement import checked, from_front, move_axis, pad, reshape
 from gpuconv.nn.scan import scan
 
@@ -99,7 +99,11 @@ def scatter(x: Value, targets: Value, updates: Value, reduction: str = "none") -
         counts = scatter(ones[0], targets, ones[1], "add").cast(total.dtype)
         return ((total if is_float(x.dtype) else total - floor_mod(total, counts)) / counts).cast(x.dtype)
     op = {"add": "max", "mul": "min"}.get(reduction, reduction) if x.dtype == BOOL else reduction
-    places, count = x.shape[1], targets.shape[1]
+    return regrouped(lambda op, x, updates: _scatter(op, x, targets, updates), op, x, updates)
+
+
+def _scatter(op: str, x: Value, targets: Value, updates: Value) -> Value:
+    builder, places, count = x.builder, x.shape[1], targets.shape[1]
     last = _last_known(targets, places, distinct=op != "none")
     if last is None and min(ix.high(places), ix.high(count)) <= _MAX_DIRECT:
         if op != "none":

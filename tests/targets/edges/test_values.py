@@ -236,3 +236,17 @@ def test_a_zero_among_finite_factors_outlasts_an_overflow(target, length):
     pack = Pack()
     pack.output("ReduceProd", x, [1], keepdims=0, equals=[0, 0, 0, np.nan, np.nan, np.inf])
     pack.check(target)
+
+
+@pytest.mark.parametrize("length", [9, 3000])
+def test_a_zero_outlasts_an_overflow_in_running_and_scattered_products(target, length):
+    x = np.full(length, 1e20, np.float32)
+    x[0], x[-1] = 0, np.inf
+    places, targets = np.ones(length, np.float32), np.zeros(length - 1, np.int64)
+    places[0] = 0
+    pack = Pack(26)
+    pack.output("CumProd", x, 0, equals=[*[0] * (length - 1), np.nan])
+    pack.output(
+        "ScatterElements", places, targets, np.full(length - 1, 1e20, np.float32), reduction="mul", equals=places
+    )
+    pack.check(target)
