@@ -79,7 +79,7 @@ def measure(name: str, site: Path, _: object) -> dict[str, float]:
         "rate": work / result["ms"] / 1e6,
         "error": error(np.array(result["y"]), np.array(expected)),
     }
-    return row | ({"copy": call(site, "/pages/kernels.js", "bandwidth")} if "matvec" in name else {})
+    return row | ({"copy": result["copy"]} if "matvec" in name else {})
 
 
 def show(name: str, row: dict[str, float]) -> None:
