@@ -167,7 +167,8 @@ def schedule(model: Model, destinations: Sequence[Destination], progress: Progre
         for entry in model.entries:
             progress(f"laying out for {target}", 0, None)
             fired = Counter(entry.rewrites)
-            graph = model.dump.graph(f"layout-{target}", lay_out(entry.graph, destination, fired))
+            laid = lay_out(entry.graph, destination, fired, alone=len(model.entries) == 1)
+            graph = model.dump.graph(f"layout-{target}", laid)
             scheduler = Scheduler(graph, destination, fired, progress)
             found = scheduler.schedules()
             model.dump.schedule(f"schedule-{target}", found[0])

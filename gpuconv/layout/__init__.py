@@ -26,10 +26,11 @@ from gpuconv.passes import clean
 from gpuconv.passes.state.scatters import without_rows
 
 
-def lay_out(graph: Graph, destination: Destination, fired: Counter[str]) -> Graph:
+def lay_out(graph: Graph, destination: Destination, fired: Counter[str], *, alone: bool = True) -> Graph:
     """After this there is no Conv, and every MatMul is [G, M, K] × [G, K, N] with its weights packed.
 
-    Nothing here depends on a GPU, on its features or on a class of sizes, so all variants share the weights.
+    Nothing here depends on a GPU, on its features or on a class of sizes, so all variants share the weights. Unless
+    the graph is `alone` in its bundle, their order does not depend on its sizes either, so that entries share them too.
     """
     traits = destination.traits
 
@@ -57,7 +58,7 @@ def lay_out(graph: Graph, destination: Destination, fired: Counter[str]) -> Grap
     graph = assign_encodings(tie_tables(graph, fired), destination)
     if destination.arithmetic == "int8":
         graph = graph.rewrite(allow_int8, fired)
-    graph = lay_out_weights(graph, destination, fired)
+    graph = lay_out_weights(graph, destination, fired, alone=alone)
     if traits.texels:
         whole = {s.variable for s in graph.stores if s.value.shape == s.variable.shape}
         full = {node.name for node in graph.inputs if node in whole}

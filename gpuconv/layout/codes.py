@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT32, Encoding
-from gpuconv.ir.expr import Expr, const, index_value
+from gpuconv.ir.expr import Const, Expr, Op, const, index_value
 from gpuconv.ir.graph import Graph, Uses, with_loads
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Codes, Constant, Deferred, Halves, Node, Operand, Quantized, pack_bytes, zero_shift
@@ -72,6 +72,8 @@ def dequantized(word: Expr, field: Index, bits: int, zero: Expr, scale: Expr) ->
     """The code goes to the top of a float's fraction, which is exact. GPUs convert integers several times slower."""
     moved = (word >> index_value(field * (8 if bits in PLANES else bits), UINT32)) << (23 - bits)
     lifted = ((moved & ((1 << bits) - 1 << 23 - bits)) | (127 + bits << 23)).bitcast(FLOAT32)  # 2^bits + code
+    if isinstance(zero, Op) and zero.name == "sub" and isinstance(shift := zero.args[1], Const):  # from `zero_in`
+        return (lifted - (zero.args[0] + ((1 << bits) - shift.value))) * scale
     return (lifted - (zero.cast(FLOAT32) + (1 << bits))) * scale
 
 

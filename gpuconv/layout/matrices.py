@@ -27,6 +27,7 @@ from gpuconv.layout.codes import (
 )
 
 PANEL = 8  # columns that a CPU's inner loop takes at once
+_LINE = 32  # words in a line of a GPU's cache
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,14 @@ class Matrix:
     def bytes(self) -> int:
         return max_elements(self.shape) * (self.bits or self.encoding.bits) // 8
 
-    def laid(self, order: str) -> Operand:
-        """As stored in one of a target's orders. Columns past the last read as anything."""
+    def laid(self, order: str, *, for_tiles: bool = False) -> Operand:
+        """As stored in one of a target's orders. Columns past the last read as anything.
+
+        Matrix × vector reads codes along K. If only tiles read them, each step had better fetch whole lines.
+        """
         if self.bits:
-            return self._laid_codes(PANEL if order == "panels" else 4)
+            in_lines = for_tiles and order == "rows" and self.shape[2] % _LINE == 0
+            return self._laid_codes(PANEL if order == "panels" else _LINE if in_lines else 4)
         count, depth, columns = self.shape
         g, k, n = axes(self.shape)
         if order == "rows":
@@ -79,11 +84,11 @@ class Matrix:
         return Deferred(dims=shape, element=self.dtype, encoding=self.encoding, compute=lambda: arrange(self.values()))
 
     def _laid_codes(self, width: int) -> Operand:
-        """A word holds steps of K, and a vector four columns' words. So all lanes shift alike, and a thread that
-        runs along K reads memory in order.
+        """A word holds steps of K, and a vector four columns' words, so all lanes shift alike. With a `width` of 4, a
+        thread that runs along K reads memory in order.
 
         before:  b[k, n]
-        after:   words[n // 4, k // 8, n % 4] >> k % 8 × 4
+        after:   words[n // width, k // 8, n % width] >> k % 8 × 4
         """
         g, k, n = axes(self.shape)
         word, field = self._in_planes(width) if self.bits in PLANES else self._in_words(width)

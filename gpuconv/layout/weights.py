@@ -18,15 +18,19 @@ from gpuconv.passes import clean
 from gpuconv.passes.cleanup import is_static
 from gpuconv.passes.matching import embeddings
 
+_MANY_ROWS = 16
 _MAX_PACKING_GROWTH = 4
 _MAX_MERGED_BYTES = 1 << 25
 _MAX_STEPS_TO_ATTENTION = 12
 
 
-def lay_out_weights(graph: Graph, destination: Destination, fired: Counter[str]) -> Graph:
+def lay_out_weights(graph: Graph, destination: Destination, fired: Counter[str], *, alone: bool) -> Graph:
     order = destination.traits.weights_order if destination.sgemm_rewrites else "rows"
     tables = {load.node for node in graph.nodes for load in embeddings(node)}
     families = _projections(graph) if destination.traits.workgroups else {}
+    products = [node for node in graph.nodes if isinstance(node, MatMul)]
+    few_rows = {node.operands[1] for node in products if ix.low(node.shape[1]) < _MANY_ROWS}
+    tiled = {node.operands[1] for node in products if alone and destination.traits.workgroups} - few_rows
     laid: dict[Operand, Operand | None] = {}
     merged: dict[tuple[Operand, Operand], Node] = {}
     joints: dict[Operand, Operand] = {}
@@ -46,7 +50,7 @@ def lay_out_weights(graph: Graph, destination: Destination, fired: Counter[str])
             return None
         weights = [member.operands[1] for member in family]
         if weights[0] not in joints:
-            joints[weights[0]] = joined(list(family.values())).laid(order)
+            joints[weights[0]] = joined(list(family.values())).laid(order, for_tiles=weights[0] in tiled)
         if (pair := (node.operands[0], joints[weights[0]])) not in merged:
             merged[pair] = MatMul(
                 operands=pair,
@@ -62,7 +66,7 @@ def lay_out_weights(graph: Graph, destination: Destination, fired: Counter[str])
             return None
         a, b = node.operands
         if b not in laid:
-            laid[b] = _laid(b, order)
+            laid[b] = _laid(b, order, for_tiles=b in tiled)
         if (right := laid[b]) and (table := transposed_table(b)) in tables:
             row, k = axes(table.shape)
             tied[table] = Operand(table.shape, right.at([0, k, row]))
@@ -86,19 +90,19 @@ def _is_worth_packing(weights: Operand) -> bool:
     return is_static(weights) and 0 < max_elements(weights.shape) <= _MAX_PACKING_GROWTH * held
 
 
-def _laid(weights: Operand, order: str) -> Operand | None:
+def _laid(weights: Operand, order: str, *, for_tiles: bool) -> Operand | None:
     """Where the model computes its weights from codes in some way of its own, only the codes are arranged."""
     if not _is_worth_packing(weights):
         return None
     if matrix := matrix_of(weights):
-        return matrix.laid(order)
+        return matrix.laid(order, for_tiles=for_tiles)
 
     def arranged(x: Expr) -> Expr:
         if isinstance(x, Choose) or not any(isinstance(load.node, Codes | Quantized) for load in x.loads):
             return x  # what lies behind a condition may be out of range
         part = Operand(weights.shape, x)
         if len(x.loads) == 1 and _is_worth_packing(part) and (matrix := matrix_of(part)):
-            return matrix.laid(order).body
+            return matrix.laid(order, for_tiles=for_tiles).body
         return x if isinstance(x, Load) else x.rebuild(list(map(arranged, x.args)), x.indices)
 
     return Operand(weights.shape, arranged(weights.body))

@@ -98,7 +98,7 @@ def _subjects(graphs: Sequence[Graph], destination: Destination, tuning: Tuning)
     """Of every class of sizes."""
     subjects: dict[str, _Subject] = {}
     for graph in graphs:
-        scheduler = Scheduler(lay_out(graph, destination, Counter()), destination, Counter())
+        scheduler = Scheduler(lay_out(graph, destination, Counter(), alone=len(graphs) == 1), destination, Counter())
         for schedule in (each for each in scheduler.schedules() if not each.variant.features):
             sized, variant = scheduler.graph_for(schedule.sizes), schedule.variant
             for node in filter(_can_be_tuned, sized.nodes):

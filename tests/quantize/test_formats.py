@@ -12,6 +12,7 @@ from gpuconv.options import Interface
 from gpuconv.quantize import Choice
 from gpuconv.quantize.formats import WIDTHS, Format
 from gpuconv.quantize.rounding import encode
+from gpuconv.schedule.tiling import choose, tiles
 from gpuconv.target import TARGETS
 from tests.graphs import error, normal, parse, reference, run
 
@@ -50,6 +51,43 @@ def test_products_and_lookups_read_every_width(target, rows):
         assert error(actual, values[2 * n][picked] @ values[2 * n + 1].T) < 1e-5
     promised = sum(how.bytes(each.shape) for how, each in zip(cycle(formats), values))
     assert promised <= weight_bytes(bundle) <= 1.08 * promised
+
+
+TILES = {
+    "rows": tiles.Choice(tiles.GemmTile(8, 8, 5, 4, 16)),
+    "sliced": tiles.Choice(tiles.GemmTile(4, 8, 3, 8, 32, 4)),
+    "K-major, split": tiles.Choice(tiles.GemmTile(16, 8, 4, 12, 16, k_major=True), 2),
+    "crowded": tiles.Choice(tiles.GemmTile(8, 8, 8, 8, 8, k_major=True)),
+    "unstaged": tiles.Choice(tiles.GemmTile(4, 4, 2, 4, 16, 4, staged=False)),
+}
+
+
+@pytest.mark.parametrize("name", TILES)
+@pytest.mark.parametrize(("depth", "columns"), [(K, N), (128, 160)], ids=["ragged", "in lines"])
+def test_every_kind_of_tile_unpacks_every_width(name, depth, columns, monkeypatch):
+    tile, parts = TILES[name].tile, TILES[name].parts
+    monkeypatch.setattr(choose, "choose_gemm", lambda *_, **__: TILES[name])
+    formats = [Format(3, 32), Format(4, 32), Format(4, depth), Format(6, 64), Format(8, 32), Format(8, depth)]
+    weights = {f"w{n}": normal(RANDOM, depth, columns) for n in range(len(formats))}
+    outputs = ", ".join(f"float[21, {columns}] y{w}" for w in weights)
+    inputs = ", ".join(f"float[21, {depth}] x{w}" for w in weights)
+    steps = " ".join(f"y{w} = MatMul(x{w}, {w})" for w in weights)
+    bundle, values = coded(
+        parse(f"({inputs}) => ({outputs}) {{ {steps} }}", **weights), formats, "webgpu", gpu="discrete"
+    )
+    feed = {f"x{w}": normal(RANDOM, 21, depth) for w in weights}
+    for x, w, y in zip(feed.values(), values, run(bundle, feed).values(), strict=True):
+        assert error(y, x @ w.T) < 1e-5
+    text = "".join(map(bundle.source, bundle.manifest.kernels))
+    assert f"[{parts}, 21, {columns}]" in text and f"{tile.rows}x{tile.columns} a thread" in text
+    assert ("vec4(right[" in text) == (name not in ("crowded", "unstaged"))  # 3 and 4 bits go a word to a thread
+
+
+def test_entries_with_few_rows_and_with_many_share_their_codes():
+    w = normal(RANDOM, 128, 128)
+    one, many = (parse(f"(float[{n}, 128] x) => (float[{n}, 128] y) {{ y = MatMul(x, w) }}", w=w) for n in (1, 64))
+    alone, both = gpuconv.convert(many, weights="int4"), gpuconv.convert(many, entries={"one": one}, weights="int4")
+    assert weight_bytes(both) == weight_bytes(alone)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -108,6 +108,14 @@ def test_dot_products_in_tiles_that_are_no_power_of_two(shape, random, monkeypat
     )
 
 
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_deep_rounded_product_with_few_tiles_splits_k(bits, random, monkeypatch):
+    model, feed = n_bits(random, bits, True, 4, depth=3072, columns=64), {"x": normal(random, 37, 3072)}
+    split = run(gpuconv.convert(model, gpu=ROOMY), feed, [DOTS], "[8, 37, 64], K = 384; tile")
+    monkeypatch.setattr(choose, "dot_parts", lambda *_: 1)
+    assert error(split, run(gpuconv.convert(model, gpu=ROOMY), feed, [DOTS], "K = 3072")) < 1e-5
+
+
 def test_int8_arithmetic_quantises_a_float_model(random):
     graph, feed = trace(dense, normal(random, 70, 256))
     assert (

@@ -17,11 +17,21 @@ from gpuconv.layout.products import expand_fully
 from gpuconv.passes import clean
 from gpuconv.schedule.tiling.attention_tiles import attention_tiles
 from gpuconv.schedule.tiling.few_tiles import has_few_queries, has_few_rows, keys_tiles, vector_tiles
-from gpuconv.schedule.tiling.gemm_tiles import candidates, choose_gemm, multiplies_halves
+from gpuconv.schedule.tiling.gemm_tiles import candidates, choose_gemm, multiplies_halves, unpacks_by_words
 from gpuconv.schedule.tiling.signature import measured, signature
 from gpuconv.schedule.tiling.sizes import power_of_two_above, power_of_two_below
-from gpuconv.schedule.tiling.tiles import Choice, ElementTile, LoopTile, ReduceTile, TexelTile, Tile, VectorTile
+from gpuconv.schedule.tiling.tiles import (
+    Choice,
+    ElementTile,
+    GemmTile,
+    LoopTile,
+    ReduceTile,
+    TexelTile,
+    Tile,
+    VectorTile,
+)
 from gpuconv.schedule.tiling.unit_tiles import (
+    dot_parts,
     dot_tiles,
     matrix_attention_tiles,
     matrix_choices,
@@ -57,7 +67,7 @@ def product_parts(node: MatMul, variant: Variant) -> int:
     if variant.texels:
         return -(-ix.high(node.depth) // _MAX_SERIAL)
     if uses_dots(node, variant):
-        return 1
+        return dot_parts(node, variant)
     if uses_matrix_units(node, variant):
         return matrix_choices(node, variant, may_split=True)[0].parts
     if multiplies_halves(node, variant):
@@ -84,6 +94,8 @@ def choose_tile(node: Node, variant: Variant) -> Tile:
     tile = _measured_tile(node, variant) or _modelled_tile(node, variant)
     if SUBGROUPS in variant.features and isinstance(tile, VectorTile | ReduceTile) and tile.shuffles:
         return dataclasses.replace(tile, subgroups=True)
+    if isinstance(tile, GemmTile):
+        return dataclasses.replace(tile, by_words=unpacks_by_words(node, tile, variant))
     return tile
 
 

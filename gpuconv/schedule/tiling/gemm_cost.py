@@ -22,7 +22,7 @@ FIT_FILE = Path(__file__).with_name("gemm_fit.json")
 _LANES = 128  # of a unit, as the coefficients count cycles
 _REGISTERS, _SHARED_BYTES, _THREADS, _GROUPS = 1 << 16, 200 << 10, 2048, 32  # of one unit
 _UNPACKING = 16  # instructions that turn four codes into floats
-_PACKED_ROW_MAJOR = 1.18  # measured: the fit, which saw only floats, flatters such tiles by this much
+_PACKED_UNSTAGED = 1.15  # measured: the fit, which saw only floats, flatters such tiles by this much
 _CACHE_GAIN = 3  # over memory's bandwidth, on a GPU that was not measured
 _ROWS_AT_ONCE = 256  # with more, BLAS wakes its threads, which then spin on every core
 
@@ -119,7 +119,7 @@ def predict(problem: Problem, table: TileTable, gpu: Gpu = GPUS["discrete"], fit
     rows = features(problem, table, plain)[near]
     parts = np.array_split(rows, -(-len(rows) // _ROWS_AT_ONCE))
     corrections[near] = np.concatenate([np.tanh(part @ hidden) @ output for part in parts])
-    packed = np.where((table.staged > table.k_major) & (problem.bits < 16), _PACKED_ROW_MAJOR, 1)
+    packed = np.where((table.staged == 0) & (problem.bits < 16), _PACKED_UNSTAGED, 1)
     return plain * packed * np.exp(np.clip(corrections, -0.25, 1))
 
 

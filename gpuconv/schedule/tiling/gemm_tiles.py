@@ -17,6 +17,7 @@ from gpuconv.ir.nodes import MatMul, Node
 from gpuconv.ir.shape import axes
 from gpuconv.schedule.tiling.gemm_cost import Problem, TileTable, predict
 from gpuconv.schedule.tiling.signature import stored_bits
+from gpuconv.schedule.tiling.sizes import MAX_PARTIAL_SUMS
 from gpuconv.schedule.tiling.tiles import Choice, GemmTile
 from gpuconv.schedule.tiling.unit_tiles import holds_halves
 from gpuconv.schedule.variant import Variant
@@ -24,11 +25,11 @@ from gpuconv.target import HALF, Limits
 
 _PARTS = (2, 3, 4, 6, 8, 9, 12, 16, 18, 32, 64, 128, 256)
 _MIN_PART_DEPTH = 64
-_MAX_PARTIAL_SUMS = 1 << 22
 _RANKED = 128
 _MAX_STEPS = 1 << 13  # some drivers stop a shader after 65,535 loop iterations
 _MAX_STEP_MULTIPLIES = 1024  # longer steps gain nothing, and compile slowly
 _CODE_US = 3e-4  # for each unrolled multiplication: among near equals, the shorter kernel compiles sooner
+_CROWDED = 64  # sums a thread, from which unpacking by words is a twentieth slower, not quicker
 _SPARE_REGISTERS = 16  # for indices, and half as many again to add up slices
 
 
@@ -43,6 +44,12 @@ def multiplies_halves(node: Node, variant: Variant) -> bool:
     return (
         wanted and all(map(holds_halves, node.operands)) and bool(_half_candidates(variant.limits, variant.gpu).tiles)
     )
+
+
+def unpacks_by_words(node: Node, tile: GemmTile, variant: Variant) -> bool:
+    """It takes the fewest instructions, but only a measured driver is known to read the result back as vectors."""
+    packed = tile.staged and not tile.half and stored_bits(node.operands[1]) <= 4
+    return packed and variant.gpu.fitted and tile.rows * tile.columns < _CROWDED
 
 
 def ranked_gemms(node: MatMul, variant: Variant) -> list[Choice]:
@@ -71,7 +78,7 @@ def _ranked(problems: tuple[Problem, ...], limits: Limits, gpu: Gpu, most_parts:
     useful = (
         n
         for n in _PARTS
-        if n <= most_parts and depth >= n * _MIN_PART_DEPTH and (long or n * outputs <= _MAX_PARTIAL_SUMS)
+        if n <= most_parts and depth >= n * _MIN_PART_DEPTH and (long or n * outputs <= MAX_PARTIAL_SUMS)
     )
     options = [1, *(n for n in useful if depth % (4 * n) == 0 or n > 18)]
     times = np.array([[_split_time(problem, parts, table, gpu) for parts in options] for problem in problems])

@@ -62,6 +62,7 @@ class GemmTile:
     k_major: bool = False
     room: int = field(default=1 << 14, compare=False)
     half: bool = False  # multiplies in float16, and adds each step's sums in float32
+    by_words: bool = field(default=False, compare=False)  # each thread unpacks one column's codes, and not four's
 
     @property
     def height(self) -> int:

@@ -8,6 +8,7 @@ from gpuconv.ir.dtypes import FLOAT32, UINT32, Encoding
 from gpuconv.ir.nodes import Attention, MatMul, Node, Operand, Weights
 from gpuconv.ir.rounded import BLOCK
 from gpuconv.schedule.dots import is_exact, is_rounded, may_round
+from gpuconv.schedule.tiling.sizes import MAX_PARTIAL_SUMS
 from gpuconv.schedule.tiling.tiles import Choice, DotTile, MatrixAttentionTile, MatrixTile
 from gpuconv.schedule.variant import Variant
 from gpuconv.target import DOTS, MATRIX
@@ -117,15 +118,32 @@ def uses_dots(node: Node, variant: Variant) -> bool:
     return _time(tiles[0], sizes, 1, variant) + 2 * variant.gpu.dispatch_us < plain_us(node, variant)
 
 
+def dot_parts(node: MatMul, variant: Variant) -> int:
+    """Into how many parts to split K. Exact sums stay whole."""
+    if is_exact(node) or not may_round(node):
+        return 1
+    room = min(MAX_PARTIAL_SUMS, variant.piece_bytes() // 4)
+    times = {
+        parts: min(_dot_times(node, parts, variant).values())
+        for parts in _PARTS
+        if parts == 1 or (node.depth % (parts * BLOCK) == 0 and parts * _elements(node) <= room)
+    }
+    return min(times, key=times.__getitem__)
+
+
 def dot_tiles(node: MatMul, variant: Variant) -> list[DotTile]:
     """Best first."""
+    times = _dot_times(node, 1, variant)
+    return sorted(times, key=times.__getitem__)
+
+
+def _dot_times(node: MatMul, parts: int, variant: Variant) -> dict[DotTile, float]:
     sizes, limits, frugal = _sizes(node, variant), variant.limits, variant.gpu.registers < 128
     shapes = product((8, 16), (8, 16), *(((2, 4), (4,)) if frugal else ((2, 4, 6, 8), (4, 8, 12))))
-    times = {
-        tile: sum(_time(tile, size, 1, variant) for size in sizes)
+    return {
+        tile: round(sum(_time(tile, size, parts, variant) for size in sizes), 6)
         for tile in (DotTile(a, b, c, d, is_rounded(node), 2 if frugal else 8) for a, b, c, d in shapes)
         if tile.threads <= limits.max_workgroup_invocations
         and tile.workgroup_bytes <= limits.max_workgroup_bytes
         and tile.rows * tile.columns <= 64
     }
-    return sorted(times, key=lambda tile: round(times[tile], 6))

@@ -9,11 +9,11 @@ from contextlib import nullcontext
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import is_float
-from gpuconv.ir.expr import Expr, choose, const, less
+from gpuconv.ir.expr import Expr, Op, choose, const, less
 from gpuconv.ir.index import Index
 from gpuconv.ir.lanes import LANE
-from gpuconv.ir.nodes import MatMul
-from gpuconv.ir.shape import unflatten
+from gpuconv.ir.nodes import MatMul, Operand
+from gpuconv.ir.shape import axis_vars, unflatten
 from gpuconv.layout.axis_order import innermost_axis
 from gpuconv.schedule.tiling.tiles import GemmTile
 from gpuconv.targets.webgpu.shader import Shader
@@ -35,12 +35,23 @@ def write_gemm(shader: Shader, tile: GemmTile) -> None:
         gemm.store()
 
 
+def _without_scale(b: Operand) -> tuple[Operand, Operand | None]:
+    """Packed weights, and apart from them a scale that holds for all of K, which need only multiply the sums."""
+    body = b.body
+    if packed_run(b) > 1 and isinstance(body, Op) and body.name == "mul" and not body.args[1].lookups:
+        codes, scale = (Operand(b.shape, part) for part in body.args)
+        if axis_vars(b.shape)[1] not in scale.body.variables:
+            return codes, scale
+    return b, None
+
+
 class _Gemm:
     def __init__(self, shader: Shader, tile: GemmTile) -> None:
         node = shader.kernel.anchor
         assert isinstance(node, MatMul)
         self.shader, self.tile, self.dtype = shader, tile, node.dtype
         self.a, self.b = node.operands
+        self.b, self.scale = (self.b, None) if tile.half else _without_scale(self.b)
         count, self.m, self.n = node.shape
         self.k = node.depth
         self.n_vectors = ix.ceil_div(self.n, 4)
@@ -80,8 +91,11 @@ class _Gemm:
             fitting = max(room // (4 * tile.width * tile.slices), lines, tile.down)
             self.rows_at_once = min(fitting // tile.down, tile.rows)
             lines = max(lines, self.rows_at_once * tile.down)
-        if lines:
-            shader.workgroup_memory("right", *vector, tile.slices, lines, tile.columns // 4, tile.across)
+        shape = tile.slices, lines, tile.columns // 4, tile.across
+        if tile.by_words:  # threads may not write the lanes of one vector
+            shader.workgroup_array("right", self.dtype, False, *shape, 4)
+        elif lines:
+            shader.workgroup_memory("right", *vector, *shape)
 
     def _left(self, row: Index, k: Index) -> str:
         """`k` counts scalars in a K-major block, and vectors in any other."""
@@ -92,6 +106,10 @@ class _Gemm:
 
     def _right(self, part: Index, line: Index, column: Index) -> str:
         return self.shader.element("right", part, line, *ix.divide(column, self.tile.across))
+
+    def _read_right(self, part: Index, line: Index, column: Index) -> str:
+        place = self._right(part, line, column)
+        return f"vec4({', '.join(f'{place}[{lane}]' for lane in range(4))})" if self.tile.by_words else place
 
     def _row_of(self, y: Index, row: Index) -> Index:
         if self.tile.k_major:  # four neighbouring rows, which the driver then reads as one vector
@@ -138,7 +156,7 @@ class _Gemm:
     def staged_loop(self) -> None:
         """Blocks of both operands pass through workgroup memory, and the next pair is fetched meanwhile."""
         shader, tile = self.shader, self.tile
-        k_vectors, width = tile.depth // 4, tile.width // 4
+        k_vectors = tile.depth // 4
         a = Stage(
             shader,
             "next_a",
@@ -147,15 +165,7 @@ class _Gemm:
             lambda step, row, column: self._a(self._row(row), step * k_vectors + column),
             rows_first=innermost_axis(self.a) == 1,
         )
-        b = Stage(
-            shader,
-            "next_b",
-            self.thread,
-            (self.steps, tile.depth, width),
-            lambda step, row, column: self._b(step * tile.depth + row, self._column(column)),
-            rows_first=innermost_axis(self.b) == 1,
-            run=packed_run(self.b),
-        )
+        b = self._right_stage()
 
         def fetch(step: Index) -> None:
             a.fetch(step)
@@ -165,7 +175,7 @@ class _Gemm:
         with shader.loop("step", self.steps) as step:
             form = f"{_HALVES}({{}})" if tile.half else "{}"
             a.store_scalars(step, self._left) if tile.k_major else a.store(step, self._left, form)
-            b.store(step, lambda k, column: self._right(*ix.divide(k, tile.depth // tile.slices), column), form)
+            b.store(step, self._staged_right, form)
             shader.barrier()
             if self.steps != 1 and tile.k_major:  # one fetch too many is cheaper here than a branch
                 fetch(shader.bounded("next", step + 1, self.steps))
@@ -182,6 +192,33 @@ class _Gemm:
                 shader.code.line(" ".join(f"{name} += vec4<f32>(half_{name});" for name in row))
             shader.barrier()
 
+    def _right_stage(self) -> Stage:
+        tile = self.tile
+
+        def value(step: Index, row: Index, column: Index) -> Expr:
+            k = step * tile.depth + row
+            if not tile.by_words:
+                return self._b(k, self._column(column))
+            n = self.shader.bounded("column", 4 * self.left + column, self.n)
+            return choose(less(k, self.k), self.b.at([self.batch, k, n]), const(0, self.dtype))
+
+        return Stage(
+            self.shader,
+            "next_b",
+            self.thread,
+            (self.steps, tile.depth, tile.width if tile.by_words else tile.width // 4),
+            value,
+            rows_first=innermost_axis(self.b) == 1 and not tile.by_words,
+            run=packed_run(self.b),
+            scalars=tile.by_words,
+        )
+
+    def _staged_right(self, k: Index, column: Index) -> str:
+        line = ix.divide(k, self.tile.depth // self.tile.slices)
+        if self.tile.by_words:
+            return self.shader.element(self._right(*line, column // 4), column % 4)
+        return self._right(*line, column)
+
     def _multiply_staged(self, part: int) -> None:
         """Four steps of K, from this slice's share of the blocks."""
         let, tile = self.shader.let, self.tile
@@ -193,7 +230,7 @@ class _Gemm:
             with self.shader.code.block("{"):
                 k = 4 * k_vector + step
                 left = [f"{name}.{lane}" for name in vectors] or [let(self._left(row, k)) for row in rows]
-                self._multiply(left, [let(self._right(self.slice, 4 * part + step, column)) for column in columns])
+                self._multiply(left, [let(self._read_right(self.slice, 4 * part + step, column)) for column in columns])
 
     def _store(self, row: Index, column: Index, text: str) -> None:
         shader = self.shader
@@ -201,7 +238,10 @@ class _Gemm:
             shader.below("row", self.top + row, self.m) as m,
             shader.below("column", self.left + column, self.n_vectors) as n,
         ):
-            shader.store([self.batch, m, n * 4 + LANE], shader.snapshot(text, self.dtype, True))
+            total = shader.snapshot(text, self.dtype, True)
+            if scale := self.scale:
+                total *= vector_at(lambda i: scale.at([self.batch, 0, i]), n, self.n, zero_tail=False)
+            shader.store([self.batch, m, n * 4 + LANE], total)
 
     def store(self) -> None:
         ragged = self.m % self.tile.height != 0  # then each row has a test of its own, whose name a block can reuse
@@ -222,10 +262,11 @@ class _Gemm:
             for row, sums in enumerate(rows):
                 for column, name in enumerate(sums):
                     place = self._right(self.slice, row * tile.down + self.y, self.x + column * tile.across)
-                    shader.code.line(f"{place} = {name};")
+                    value = f"array({name}.x, {name}.y, {name}.z, {name}.w)" if tile.by_words else name
+                    shader.code.line(f"{place} = {value};")
             shader.barrier()
             for start in range(0, size, tile.threads):
                 with shader.below("item", self.thread + start, size) as item:
                     row_number, y, x = unflatten(item, (len(rows), tile.down, width))
-                    total = " + ".join(self._right(part, item // width, x) for part in range(tile.slices))
+                    total = " + ".join(self._read_right(part, item // width, x) for part in range(tile.slices))
                     self._store(self._row_of(y, first + row_number), x, total)

@@ -217,11 +217,13 @@ class Shader(Wgsl):
         return x.value == 0 if isinstance(x, Const) else isinstance(x, Load) and x.node.encoding is Encoding.FLOAT16
 
     def packed(self, x: Expr) -> str:
-        """A vector that only moves halves, still packed: widening it at once would wait for the load."""
+        """What only moves halves, still packed, since widening would wait for the load. A scalar comes in its word."""
+        if isinstance(x, Load) and not is_vector(x):
+            return self.element(self._binding(x.node, True).name, offset_of(x) // 4, offset_of(x) // 2 % 2)
         if isinstance(x, Load) and (number := vector_number(offset_of(x))) is not None:
             return f"{self._binding(x.node, True).name}[{bare(self.index(number))}]"
         if isinstance(x, Choose) and not is_vector(x.args[0]) and isinstance(x.args[2], Const):
-            name = self.mutable("v", "vec2<u32>()", FLOAT32, True)
+            name = self.mutable("v", "vec2<u32>()" if is_vector(x) else "0u", FLOAT32, is_vector(x))
             with self.when(x.args[0]):
                 self.assign(name, self.packed(x.args[1]))
             return name

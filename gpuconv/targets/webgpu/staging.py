@@ -5,7 +5,21 @@ from dataclasses import dataclass
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import BOOL
-from gpuconv.ir.expr import Choose, Const, Expr, Load, Op, choose, const, less, replace, transform, walk
+from gpuconv.ir.expr import (
+    Choose,
+    Const,
+    Expr,
+    IndexValue,
+    Load,
+    Op,
+    choose,
+    const,
+    index_value,
+    less,
+    replace,
+    transform,
+    walk,
+)
 from gpuconv.ir.index import Index, Var
 from gpuconv.ir.lanes import LANE, Local, is_vector, offset_of, vector_number
 from gpuconv.ir.nodes import Operand
@@ -72,16 +86,19 @@ class Stage:
         *,
         rows_first: bool = False,
         run: int = 1,
+        scalars: bool = False,
     ) -> None:
         """`shape` counts the steps, rows and columns, and `vector` takes one of each.
 
         With `rows_first`, neighbouring threads take neighbouring rows, for an operand that lies that way. A thread
-        takes up to a `run` of rows, which then share their loads, as packed weights can.
+        takes up to a `run` of rows, which then share their loads, as packed weights can. With `scalars`, the
+        columns are single elements, so that a thread can have a whole word of codes to itself.
         """
         steps, rows, columns = shape
         self._shader, self._step, self._items = shader, Var("staged", steps), []
         self._registers: dict[Expr, str] = {}
-        patched = run > 1 and columns % _PATCH_WIDTH == 0
+        self._scalars = scalars
+        patched = run > 1 and not scalars and columns % _PATCH_WIDTH == 0
         run = max(
             n for n in (1, 2, 4, 8) if n == 1 or (n <= run and rows % n == 0 and rows // n * columns >= shader.threads)
         )
@@ -100,6 +117,7 @@ class Stage:
                 )
             for row in (first * run + n for n in range(run)):
                 value = vector(self._step.index, row, column)
+                value = transform(value, rule=_shared_shift) if run > 1 else value
                 registers = {
                     part: (self._register(name, how), how) for part, how in _awaited(value, self._step).items()
                 }
@@ -108,12 +126,17 @@ class Stage:
     def _register(self, name: str, how: Expr) -> str:
         if how not in self._registers:
             self._registers[how] = self._shader.code.fresh(name)
-            kind = "vec2<u32>" if self._is_packed(how) else type_name(how.dtype, is_vector(how))
+            words = "vec2<u32>" if is_vector(how) else "u32"
+            kind = words if self._is_packed(how) else type_name(how.dtype, is_vector(how))
             self._shader.code.line(f"var {self._registers[how]}: {kind};")
         return self._registers[how]
 
     def _is_packed(self, x: Expr) -> bool:
-        return is_vector(x) and bool(x.loads) and self._shader.only_moves_halves(x)
+        return (
+            (is_vector(x) or (self._scalars and len(x.loads) == 1))
+            and bool(x.loads)
+            and self._shader.only_moves_halves(x)
+        )
 
     def fetch(self, step: Index) -> None:
         shader = self._shader
@@ -127,10 +150,17 @@ class Stage:
         held = {}
         for part, (register, how) in item.registers.items():
             # A copy, since what is computed from a register is remembered, and the register changes.
-            key, text = (register, step), f"widen({register})" if self._is_packed(how) else register
+            key, text = (register, step), self._widened(register, how, step) if self._is_packed(how) else register
             name = self._shader.code.recall(key) or self._shader.code.remember(key, self._shader.let(text))
             held[part] = Local(name, how.dtype, LANE if is_vector(how) else None)
-        return self._shader.vector(transform(held.get(item.value) or replace(item.value, held), {self._step: step}))
+        value = transform(held.get(item.value) or replace(item.value, held), {self._step: step})
+        return self._shader.value_as(value, not self._scalars)
+
+    def _widened(self, register: str, how: Expr, step: Index) -> str:
+        if is_vector(how):
+            return f"widen({register})"
+        place = ix.substitute(offset_of(how.loads[0]), {self._step: step})
+        return f"unpack2x16float({register} >> {self._shader.index(place % 2 * 16)}).x"
 
     def store(self, step: Index, place: Callable[[Index, Index], str], form: str = "{}") -> None:
         """`place` spells where the vector of a row and a column goes, and `form` what becomes of it first."""
@@ -153,6 +183,14 @@ class Stage:
                 vector = self._finished(item, step)
                 for number, lane in enumerate("xyzw"):
                     self._shader.code.line(f"{place(item.row, item.column * 4 + number)} = {vector}.{lane};")
+
+
+def _shared_shift(x: Expr) -> Expr | None:
+    """w >> (i + c) as (w >> i) >> c. The rows of a run share the first shift, and the second joins the one after it."""
+    if not (isinstance(x, Op) and x.name == "shr" and isinstance(amount := x.args[1], IndexValue)):
+        return None
+    least = ix.low(amount.index)
+    return (x.args[0] >> index_value(amount.index - least, amount.dtype)) >> least if least > 0 else None
 
 
 def _awaited(value: Expr, step: Var) -> dict[Expr, Expr]:
