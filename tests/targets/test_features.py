@@ -118,12 +118,8 @@ def test_a_deep_rounded_product_with_few_tiles_splits_k(bits, random, monkeypatc
 
 def test_int8_arithmetic_quantises_a_float_model(random):
     graph, feed = trace(dense, normal(random, 70, 256))
-    assert (
-        error(
-            run(bundle_of(graph, arithmetic="int8"), feed, [DOTS], "dot4I8Packed"), run(bundle_of(graph), feed, [], "")
-        )
-        < 2e-2
-    )
+    rounded = run(bundle_of(graph, arithmetic="int8", gpu="integrated"), feed, [DOTS], "dot4I8Packed")
+    assert error(rounded, run(bundle_of(graph), feed, [], "")) < 2e-2
 
 
 QUANTISED = {
