@@ -38,6 +38,22 @@ export async function steady(run, milliseconds = 700) {
   return { ms: median(times), cpu: (1000 * ((await cpuSeconds()) - before)) / times.length };
 }
 
+/** The median of each, as they take short turns. The host's share drifts by more than near equals differ. */
+export async function inTurns(runs, rounds = 25, milliseconds = 40) {
+  const times = runs.map(() => []);
+  for (let round = 0; round < rounds; round++) {
+    for (const [number, run] of runs.entries()) {
+      await run();
+      for (const end = performance.now() + milliseconds; performance.now() < end; ) {
+        const start = performance.now();
+        await run();
+        times[number].push(performance.now() - start);
+      }
+    }
+  }
+  return times.map(median);
+}
+
 /** Milliseconds a run, with four under way. */
 export async function overlapped(run, milliseconds = 500) {
   let count = 0;

@@ -1,5 +1,5 @@
 // Times one model on one side, from a typed array to typed arrays, in the fastest way that the side's manual gives.
-import { gpuTime, loadBundle, openOnnxruntime, overlapped, steady, waitPromptly } from "./measure.js";
+import { gpuTime, inTurns, loadBundle, openOnnxruntime, overlapped, steady, waitPromptly } from "./measure.js";
 
 const ARRAYS = { float32: Float32Array, int32: Int32Array, int64: BigInt64Array };
 
@@ -52,7 +52,7 @@ const SIDES = {
 /** Only the first of the builds is timed from a cold start. */
 export async function time(side, builds, input, outputShape) {
   const data = new ARRAYS[input.dtype](await (await fetch("/site/x.bin")).arrayBuffer());
-  const results = [];
+  const [results, runs] = [[], []];
   for (const [file, matrix] of builds) {
     const start = performance.now();
     const [run, device] = await SIDES[side](file, { ...input, data }, outputShape, matrix);
@@ -61,6 +61,8 @@ export async function time(side, builds, input, outputShape) {
     if (side === "gpuconv") Object.assign(result, { overlapped: await overlapped(run), gpu: await gpuTime(device, run) });
     else if (device) result.prompt = (waitPromptly(device), await steady(run)).ms;
     results.push(result);
+    runs.push(run);
   }
+  if (runs.length > 1) (await inTurns(runs)).forEach((ms, number, [first]) => (results[number].relative = ms / first));
   return results;
 }

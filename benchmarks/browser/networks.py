@@ -89,6 +89,7 @@ def show(name: str, row: Row) -> None:
         rest = f"with our waiting {r['prompt']:.2f}" if "prompt" in r else ""
         if "peer" not in build:
             rest = f"{peer_of(row, build)['ms'] / r['ms']:.2f}×, overlapped {r['overlapped']:.2f}, GPU {r['gpu']:.2f}"
+            rest += f", in turns {r['relative']:.3f} of the first build's time" if "relative" in r else ""
         print(
             f"  {build:24}{r['ms']:6.2f} ms, CPU {r['cpu']:5.1f}, first {r['first']:5.0f}, "
             f"error {r['error']:.0e}, {rest}",
