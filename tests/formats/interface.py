@@ -227,5 +227,6 @@ def store():
     with open(f"{stem}.json", "x", encoding="utf-8") as file:
         lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in interface().items())
         file.write("{\n" + ",\n".join(lines) + "\n}\n")
-    with open(f"{stem}.d.ts", "xb") as file:
-        file.write((PACKAGE / "runtime" / "js" / "gpuconv.d.ts").read_bytes())
+    for path in (PACKAGE / "runtime" / "js").glob("gpuconv*.d.ts"):
+        with open(stem + path.name.removeprefix("gpuconv"), "xb") as file:
+            file.write(path.read_bytes())

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import gpuconv
-from tests.formats.interface import broken, interface, signature
+from tests.formats.interface import PACKAGE, broken, interface, signature
 
 HERE = Path(__file__).parent
 STORED = HERE / "interfaces"
@@ -42,17 +42,19 @@ def test_only_a_change_that_breaks_a_call_is_noticed(later, is_kept):
     assert (broken(old, dict(signature("f", later))) == []) == is_kept
 
 
-def type_errors(old, folder):
-    """What tsc says of a program that uses all the `old` declarations, against the gpuconv.d.ts in `folder`."""
-    lines = ['import * as Old from "./old.js";', 'import * as New from "./gpuconv.js";']
+def type_errors(old, folder, module="gpuconv"):
+    """What tsc says of a program that uses all the `old` declarations, against the module's in `folder`."""
+    lines = ['import * as Old from "./old.js";', f'import * as New from "./{module}.js";']
     lines.append("type Within<A extends B, B> = A;")
-    for kind, name in re.findall(r"^export (type|interface|function) (\w+)", old, re.MULTILINE):
+    exports = re.findall(r"^export (type|interface|function) (\w+)(<?)", old, re.MULTILINE)
+    for name, (kind, generic) in {name: (kind, generic) for kind, name, generic in exports}.items():  # overloads once
+        used = f"{name}<any>" if generic else name
         if kind == "function":
             lines.append(f"export const {name}: typeof Old.{name} = New.{name};")
         elif kind == "type":
-            lines.append(f"export type {name} = Within<Old.{name}, New.{name}>;")
+            lines.append(f"export type {name} = Within<Old.{used}, New.{used}>;")
         else:  # an optional member could go without making anything unassignable
-            lines.append(f"export type {name} = Within<keyof Old.{name}, keyof New.{name}>;")
+            lines.append(f"export type {name} = Within<keyof Old.{used}, keyof New.{used}>;")
     (folder / "old.d.ts").write_text(old, "utf-8")
     (folder / "program.ts").write_text("\n".join(lines), "utf-8")
     command = [shutil.which("node"), TSC, "--noEmit", "--strict", "--target", "es2023", "program.ts"]
@@ -69,6 +71,13 @@ def shipped(tmp_path):
 @pytest.mark.parametrize("release", RELEASES)
 def test_the_javascript_declarations_are_kept(release, shipped):
     assert type_errors((STORED / f"{release}.d.ts").read_text("utf-8"), shipped) is None
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("*-*.d.ts")), ids=lambda path: path.name)
+def test_the_declarations_for_text_and_chat_are_kept(stored, tmp_path):
+    folder = shutil.copytree(PACKAGE / "runtime" / "js", tmp_path / "js")
+    module = "gpuconv-" + stored.name.partition("-")[2].removesuffix(".d.ts")
+    assert type_errors(stored.read_text("utf-8"), folder, module) is None
 
 
 @pytest.mark.parametrize(
