@@ -26,15 +26,21 @@ export async function openOnnxruntime(file, matrix, options) {
   return [ort, await ort.InferenceSession.create(`/site/${file}`, { executionProviders: ["webgpu"], ...options })];
 }
 
-/** One awaited run at a time: the median, and what each costs all the browser's processes in CPU time. */
-export async function steady(run, milliseconds = 700) {
-  for (let i = 0; i < 4; i++) await run();
-  const [times, before] = [[], await cpuSeconds()];
-  for (const end = performance.now() + milliseconds; times.length < 5 || performance.now() < end; ) {
+async function timesOf(run, milliseconds, least) {
+  const times = [];
+  for (const end = performance.now() + milliseconds; times.length < least || performance.now() < end; ) {
     const start = performance.now();
     await run();
     times.push(performance.now() - start);
   }
+  return times;
+}
+
+/** One awaited run at a time: the median, and what each costs all the browser's processes in CPU time. */
+export async function steady(run, milliseconds = 700) {
+  for (let i = 0; i < 4; i++) await run();
+  const before = await cpuSeconds();
+  const times = await timesOf(run, milliseconds, 5);
   return { ms: median(times), cpu: (1000 * ((await cpuSeconds()) - before)) / times.length };
 }
 
@@ -44,11 +50,7 @@ export async function inTurns(runs, rounds = 25, milliseconds = 40) {
   for (let round = 0; round < rounds; round++) {
     for (const [number, run] of runs.entries()) {
       await run();
-      for (const end = performance.now() + milliseconds; performance.now() < end; ) {
-        const start = performance.now();
-        await run();
-        times[number].push(performance.now() - start);
-      }
+      times[number].push(...(await timesOf(run, milliseconds, 1)));
     }
   }
   return times.map(median);
