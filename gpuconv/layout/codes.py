@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuconv.ir import index as ix
 from gpuconv.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT32, Encoding
-from gpuconv.ir.expr import Const, Expr, Op, const, index_value
+from gpuconv.ir.expr import Expr, const, index_value
 from gpuconv.ir.graph import Graph, Uses, with_loads
 from gpuconv.ir.index import Index
 from gpuconv.ir.nodes import Codes, Constant, Deferred, Halves, Node, Operand, Quantized, pack_bytes, zero_shift
@@ -63,18 +63,20 @@ def _in_each_byte(width: int) -> int:
     return ((1 << width) - 1) * 0x01010101
 
 
-def zero_in(scale: Expr, bits: int) -> Expr:
-    """As `zeros_in`: four bits of the scale go below the leading 1.0 of a float."""
-    return (((scale.bitcast(UINT32) << 5) & (15 << 18)) | (126 + bits << 23)).bitcast(FLOAT32) - zero_shift(bits)
+def _zero_in(scale: Expr, bits: int) -> Expr:
+    """As `zeros_in`, before its `zero_shift`: four bits of the scale go below the leading 1.0 of a float."""
+    return (((scale.bitcast(UINT32) << 5) & (15 << 18)) | (126 + bits << 23)).bitcast(FLOAT32)
 
 
-def dequantized(word: Expr, field: Index, bits: int, zero: Expr, scale: Expr) -> Expr:
-    """The code goes to the top of a float's fraction, which is exact. GPUs convert integers several times slower."""
+def dequantized(word: Expr, field: Index, bits: int, zero: Expr | None, scale: Expr) -> Expr:
+    """The code goes to the top of a float's fraction, which is exact. GPUs convert integers several times slower.
+
+    With no `zero`, the scale holds it.
+    """
     moved = (word >> index_value(field * (8 if bits in PLANES else bits), UINT32)) << (23 - bits)
     lifted = ((moved & ((1 << bits) - 1 << 23 - bits)) | (127 + bits << 23)).bitcast(FLOAT32)  # 2^bits + code
-    if isinstance(zero, Op) and zero.name == "sub" and isinstance(shift := zero.args[1], Const):  # from `zero_in`
-        return (lifted - (zero.args[0] + ((1 << bits) - shift.value))) * scale
-    return (lifted - (zero.cast(FLOAT32) + (1 << bits))) * scale
+    base, shift = (_zero_in(scale, bits), zero_shift(bits)) if zero is None else (zero.cast(FLOAT32), 0)
+    return (lifted - (base + ((1 << bits) - shift))) * scale
 
 
 def table_of(data: np.ndarray, encoding: Encoding | None) -> Node:
@@ -113,8 +115,10 @@ def _reader(node: Node) -> Operand:
     def value(*i: Index) -> Expr:
         place = [index // size for index, size in zip(i, node.block)]
         scale = table_of(node.scales, node.encoding).at(place)
-        own = node.zeros_in_scales
-        zero = zero_in(scale, node.bits) if own else table_of(node.zeros, None).at(place[: node.zeros.ndim])
+        if node.zeros_in_scales:
+            zero = _zero_in(scale, node.bits) - zero_shift(node.bits)
+        else:
+            zero = table_of(node.zeros, None).at(place[: node.zeros.ndim])
         return (code.bitcast(INT32).cast(FLOAT32) - zero.cast(FLOAT32)) * scale
 
     return Operand.trace(node.shape, value)

@@ -23,7 +23,6 @@ from gpuconv.layout.codes import (
     pack_words,
     quad_at,
     table_of,
-    zero_in,
 )
 
 PANEL = 8  # columns that a CPU's inner loop takes at once
@@ -102,7 +101,7 @@ class Matrix:
             )
 
         scale = read(self.scales, self.encoding)
-        zero = zero_in(scale, self.bits) if self.zeros is None else read(self.zeros, None)
+        zero = None if self.zeros is None else read(self.zeros, None)
         return Operand(self.shape, dequantized(word, field, self.bits, zero, scale))
 
     def _in_words(self, width: int) -> tuple[Expr, Index]:

@@ -132,11 +132,8 @@ class Stage:
         return self._registers[how]
 
     def _is_packed(self, x: Expr) -> bool:
-        return (
-            (is_vector(x) or (self._scalars and len(x.loads) == 1))
-            and bool(x.loads)
-            and self._shader.only_moves_halves(x)
-        )
+        loaded = bool(x.loads) if is_vector(x) else self._scalars and len(x.loads) == 1
+        return loaded and self._shader.only_moves_halves(x)
 
     def fetch(self, step: Index) -> None:
         shader = self._shader
